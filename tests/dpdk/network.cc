@@ -1,20 +1,12 @@
 #include "tests/dpdk/network.h"
 
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <csignal>
 #include <cstdio>
-#include <cstring>
 #include <fstream>
 
 #include "core/link/cores.h"
 
 namespace optireduce::detail::dpdk {
 namespace {
-
-constexpr unsigned kProcessLimitSeconds = 120;
 
 /// Adds hugepages if too few are free. A shell puts the setting back when its pipe closes, which
 /// happens even if the tests crash.
@@ -45,31 +37,7 @@ class Hugepages {
   std::unique_ptr<FILE, int (*)(FILE*)> restorer_{nullptr, ::pclose};
 };
 
-pid_t fork_flushed() {
-  std::fflush(nullptr);
-  return ::fork();
-}
-
 }  // namespace
-
-Process::Process(const std::function<void()>& body) : pid_(fork_flushed()) {
-  if (pid_ != 0) return;
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  ::alarm(kProcessLimitSeconds);
-  try {
-    body();
-  } catch (const std::exception& error) {
-    ADD_FAILURE() << error.what();
-  }
-  std::fflush(nullptr);
-  ::_exit(testing::Test::HasFailure() ? 1 : 0);
-}
-
-Process::~Process() {
-  int status = -1;
-  if (pid_ > 0) ::waitpid(pid_, &status, 0);
-  EXPECT_EQ(status, 0) << (WIFSIGNALED(status) ? ::strsignal(WTERMSIG(status)) : "it failed above");
-}
 
 void OnNetwork::SetUp() {
   OnSwitch::SetUp();

@@ -1,37 +1,20 @@
 #pragma once
 
 #include <gtest/gtest.h>
-#include <sys/types.h>
 
-#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "core/link/link.h"
 #include "tests/core/link/on_switch.h"
+#include "tests/core/link/process.h"
 #include "tests/core/link/scratch_folder.h"
 
 namespace optireduce::detail::dpdk {
 
-/// A part of a test that runs in a process of its own, because DPDK starts once in each. Its
-/// failures fail the test.
-class Process {
- public:
-  explicit Process(const std::function<void()>& body);
-  Process(const Process&) = delete;
-  Process& operator=(const Process&) = delete;
-  ~Process();  ///< Waits for it.
-
- private:
-  pid_t pid_;
-};
-
-inline void in_process(const std::function<void()>& body) {
-  const Process process(body);
-}
-
-/// Hosts on one switch, with hugepages and a dpdk.cfg that lists them.
+/// Hosts on one switch, with hugepages and a dpdk.cfg that lists them. DPDK starts once in
+/// a process, so each use of it needs a Process.
 class OnNetwork : public OnSwitch {
  protected:
   void SetUp() override;

@@ -7,6 +7,7 @@
 #include <sstream>
 #include <string>
 
+#include "config/ip_address.h"
 #include "tests/core/link/net_namespace.h"
 
 namespace optireduce::detail {
@@ -16,7 +17,9 @@ namespace optireduce::detail {
 class OnSwitch : public testing::Test {
  protected:
   static std::string ip_of(int host) { return "192.0.2." + std::to_string(host + 1); }
-  static std::string mac_of(int host) { return "02:00:00:00:00:0" + std::to_string(host + 1); }
+  static std::string mac_of(int host) {
+    return MacAddress{{2, 0, 0, 0, 0, static_cast<std::uint8_t>(host + 1)}}.to_string();
+  }
 
   void SetUp() override {
     if (!NetNamespace::available()) GTEST_SKIP() << NetNamespace::kNeeds;

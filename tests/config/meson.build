@@ -9,4 +9,5 @@ test(
     dependencies: test_deps,
     override_options: test_options,
   ),
+  suite: 'address',
 )

@@ -7,5 +7,6 @@ test(
     dependencies: [test_deps, hwy_dep],
     override_options: test_options,
   ),
+  suite: 'address',
   timeout: 120,
 )

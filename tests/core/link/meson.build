@@ -12,5 +12,6 @@ test(
     dependencies: test_deps,
     override_options: test_options,
   ),
+  suite: 'address',
   timeout: 120,
 )

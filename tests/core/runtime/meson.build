@@ -13,7 +13,7 @@ runtime_test = executable(
   dependencies: test_deps,
   override_options: test_options,
 )
-test('runtime', runtime_test, timeout: 300)
+test('runtime', runtime_test, suite: ['address', 'thread'], timeout: 300)
 
 test(
   'addresses',

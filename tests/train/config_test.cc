@@ -1,0 +1,114 @@
+#include "tools/train/settings/config.h"
+
+#include "tests/train/harness.h"
+
+namespace optireduce::train {
+namespace {
+
+Config config_with(const std::string& more) {
+  return parse_config(kModelYaml + more, "a.yaml");
+}
+
+std::string refusal_with(const std::string& more) {
+  return error_of([&] { config_with(more); });
+}
+
+std::string refusal_of_yaml(const std::string& yaml) {
+  return error_of([&] { parse_config(yaml, "a.yaml"); });
+}
+
+TEST(Config, FillsInWhatIsAbsentOrNull) {
+  const Config config = config_with("  kv_heads: null\n  intermediate_size: ~\n  name:\n");
+  EXPECT_EQ(config.model.kv_heads, 4);
+  EXPECT_EQ(config.model.intermediate_size, 128);
+  EXPECT_EQ(config.model.name, "model");
+  EXPECT_EQ(config.trainer.max_checkpoints, 10);
+  EXPECT_EQ(config.trainer.target_device, std::nullopt);
+}
+
+TEST(Config, ReadsEveryKey) {
+  const auto [model, trainer, given, ignored] = config_with(
+      "  name: mine\n  dtype: BF16\n  kv_heads: 2\n  intermediate_size: 48\n"
+      "trainer: {learning_rate: 2e-3, batch_size: 3, max_steps: 1e5, num_epochs: 4,\n"
+      "  gradient_accumulation: 5, checkpoint_dir: 'a b', log_interval: 6, save_interval: 1_000,\n"
+      "  max_checkpoints: 0, target_device: gpu, seed: 7, warmup_steps: '8', lr_schedule: cosine,\n"
+      "  weight_decay: .1, max_grad_norm: +2, activation_checkpointing: yes, beta_kl: 0.04}\n");
+  EXPECT_EQ(model.name, "mine");
+  EXPECT_EQ(model.dtype, sharding::Precision::kBFloat16);
+  EXPECT_EQ(model.architecture(),
+            "hidden_size 32, num_layers 2, num_heads 4, kv_heads 2, intermediate_size 48, "
+            "vocab_size 256, rope_theta 10000");
+  EXPECT_THAT(trainer, testing::FieldsAre(0.002, Decay::kCosine, 8, 0.1, 2.0, 3, 5, 100'000, 4, 7,
+                                          true, std::filesystem::path("a b"), 6, 1000, 0,
+                                          std::optional(Target::kGpu)));
+  EXPECT_THAT(ignored, ElementsAre("trainer.beta_kl"));
+}
+
+TEST(Config, ReadsAFileFromWindows) {
+  std::string yaml = "\xEF\xBB\xBF";
+  for (const char c : std::string(kModelYaml) + "trainer:\n  checkpoint_dir: out\n") {
+    yaml += c == '\n' ? "\r\n" : std::string(1, c);
+  }
+  const Config config = parse_config(yaml, "a.yaml");
+  EXPECT_EQ(config.model.hidden_size, 32);
+  EXPECT_EQ(config.trainer.checkpoint_dir, "out");
+}
+
+TEST(Config, NamesTheKeysOfOtherLayers) {
+  EXPECT_THAT(
+      refusal_with("  mamba_layers: [0]\n  mamba2_expand: 2\n  kv_latent_dim: 8\n  num_experts: 2\n"
+                   "  d_rope: null\n"),
+      AllOf(HasSubstr("mamba_layers"), HasSubstr("mamba2_expand"), HasSubstr("kv_latent_dim"),
+            HasSubstr("num_experts"), Not(HasSubstr("d_rope"))));
+  EXPECT_NO_THROW(
+      config_with("  mamba_layers: []\n  num_experts: null\n  mamba3_enabled: false\n"));
+}
+
+TEST(Config, SuggestsTheKeyThatWasMeant) {
+  EXPECT_EQ(refusal_with("trainer:\n  lerning_rate: 1\n"),
+            "a.yaml line 9: \"trainer.lerning_rate\" is not a setting (did you mean "
+            "trainer.learning_rate?)");
+  EXPECT_THAT(refusal_with("  batch_size: 1\n"), HasSubstr("mean trainer.batch_size?"));
+  EXPECT_THAT(refusal_with("  num_hidden_layers: 1\n"), HasSubstr("mean model.num_layers?"));
+  EXPECT_THAT(refusal_with("traner:\n  seed: 1\n"), testing::EndsWith("mean trainer?)"));
+  EXPECT_THAT(refusal_with("  colour: red\n"), testing::EndsWith("is not a setting"));
+  EXPECT_THAT(refusal_of_yaml("model:\n  hiden_size: 8\n"), HasSubstr("mean model.hidden_size?"));
+}
+
+TEST(Config, NamesABadValueAndItsLine) {
+  EXPECT_EQ(refusal_with("trainer:\n  batch_size: 2.5\n"),
+            "a.yaml line 9: trainer.batch_size is \"2.5\", but must be a whole number from 1 to "
+            "65536");
+  EXPECT_THAT(refusal_with("trainer: {learning_rate: nan}"), HasSubstr("must be a number"));
+  EXPECT_THAT(refusal_with("trainer: {seed: [1]}"), HasSubstr("seed is a list"));
+  EXPECT_THAT(refusal_with("trainer: 5"), HasSubstr("indented lines"));
+  EXPECT_THAT(refusal_with("  dtype: \"\\e[2J\""),
+              HasSubstr("\"\\x1b[2J\", but must be f32, bf16 or f16"));
+  EXPECT_THAT(refusal_with("  kv_heads: 3\n"), HasSubstr("must divide num_heads (4)"));
+  EXPECT_THAT(refusal_with("  num_heads: 3\n"), HasSubstr("is already set on line 4"));
+  EXPECT_THAT(refusal_of_yaml("model: {hidden_size: 8}"), HasSubstr("num_layers is missing"));
+  EXPECT_THAT(refusal_of_yaml("model: {hidden_size: 12, num_layers: 1, num_heads: 4, vocab_size: 9,"
+                              " max_seq_len: 4, rope_theta: 10}"),
+              HasSubstr("heads of an even size"));
+}
+
+TEST(Config, RefusesWhatIsPastItsLimits) {
+  EXPECT_THAT(refusal_with(std::string(70'000, '#')), HasSubstr("over 64 KiB"));
+  EXPECT_THAT(refusal_with("a: " + std::string(60'000, '[')), HasSubstr("deeper than 8"));
+  EXPECT_THAT(refusal_with("a: &a [1, 1]\nb: [*a, *a]\n"), HasSubstr("line 9: an alias may"));
+  EXPECT_THAT(refusal_with("a: &a {b: *a}\n"), HasSubstr("an alias may"));
+  EXPECT_THAT(refusal_with("---\ntrainer: {}\n"), HasSubstr("a second document"));
+  EXPECT_THAT(refusal_of_yaml(","), HasSubstr("stray comma"));
+  EXPECT_THAT(refusal_of_yaml("# nothing\n"), HasSubstr("holds no settings"));
+  EXPECT_THAT(refusal_of_yaml("just words"), HasSubstr("expected the sections"));
+  EXPECT_EQ(config_with("trainer: {seed: &n 9, max_steps: *n}\n---\n").trainer.max_steps, 9);
+}
+
+TEST(Config, TheShippedFilesHaveTheSizesThatTheyState) {
+  EXPECT_EQ(read_config("tools/train/configs/tiny.yaml").model.parameters(), 131'392);
+  EXPECT_NEAR(read_config("tools/train/configs/small.yaml").model.parameters(), 4.9e6, 0.05e6);
+  EXPECT_NEAR(read_config("tools/train/configs/base.yaml").model.parameters(), 153e6, 0.5e6);
+}
+
+}  // namespace
+}  // namespace optireduce::train

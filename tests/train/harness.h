@@ -1,0 +1,34 @@
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <string>
+
+#include "optireduce/error.h"
+#include "tests/core/link/scratch_folder.h"
+
+namespace optireduce::train {
+
+using detail::ScratchFolder;
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Not;
+
+/// Lines 1 to 7 of a file.
+inline constexpr const char* kModelYaml =
+    "model:\n  hidden_size: 32\n  num_layers: 2\n  num_heads: 4\n  vocab_size: 256\n"
+    "  max_seq_len: 16\n  rope_theta: 10000.0\n";
+
+inline std::string error_of(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+}  // namespace optireduce::train

@@ -1,0 +1,133 @@
+#include "tools/train/settings/yaml_settings.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <vector>
+
+#include "config/text.h"
+#include "optireduce/error.h"
+#include "tools/train/settings/spelling.h"
+
+namespace optireduce::train {
+namespace {
+
+/// Also reads YAML 1.1's "+5" and "10_000".
+template <class Number>
+std::optional<Number> parse_yaml_number(std::string_view text) {
+  std::string digits(detail::trim(text));
+  if (digits.starts_with('+')) digits.erase(0, 1);
+  std::erase(digits, '_');
+  return detail::parse_number<Number>(digits);
+}
+
+std::optional<std::int64_t> parse_whole_number(std::string_view text) {
+  if (const auto exact = parse_yaml_number<std::int64_t>(text)) return exact;
+  const auto number = parse_yaml_number<double>(text);  // Such as 1e5.
+  if (!number || !(std::abs(*number) < 0x1p53) || std::floor(*number) != *number) return {};
+  return static_cast<std::int64_t>(*number);
+}
+
+}  // namespace
+
+bool YamlSettings::has(const std::string& key) const {
+  const auto entry = document_.find(key);
+  return entry != document_.end() && entry->second.kind != YamlValue::Kind::kNull;
+}
+
+void YamlSettings::section(const std::string& key) {
+  known_.insert(key);
+  if (has(key) && document_.at(key).kind != YamlValue::Kind::kMap) {
+    fail(key, R"(must be followed by indented lines of "key: value")");
+  }
+}
+
+const std::string* YamlSettings::scalar(const std::string& key, const std::string& expected) {
+  known_.insert(key);
+  if (!has(key)) return nullptr;
+  const YamlValue& value = document_.at(key);
+  if (value.kind != YamlValue::Kind::kScalar) fail(key, expected);
+  return &value.text;
+}
+
+std::optional<std::string> YamlSettings::text(const std::string& key) {
+  const std::string expected = "must be some text";
+  const std::string* const text = scalar(key, expected);
+  if (!text) return std::nullopt;
+  if (text->empty() || text->find('\0') != std::string::npos) fail(key, expected);
+  return *text;
+}
+
+std::optional<bool> YamlSettings::flag(const std::string& key) {
+  constexpr std::array<std::string_view, 6> kWords{"true", "false", "yes", "no", "on", "off"};
+  const auto index = index_among(key, kWords);
+  return index ? std::optional(*index % 2 == 0) : std::nullopt;
+}
+
+std::optional<double> YamlSettings::number(const std::string& key, double least) {
+  const std::string expected = "must be a number of at least " + detail::format_number(least);
+  const std::string* const text = scalar(key, expected);
+  if (!text) return std::nullopt;
+  const auto number = parse_yaml_number<double>(*text);
+  if (!number || !std::isfinite(*number) || *number < least) fail(key, expected);
+  return number;
+}
+
+std::optional<std::int64_t> YamlSettings::integer(const std::string& key, std::int64_t least,
+                                                  std::int64_t most) {
+  const std::string expected =
+      "must be a whole number from " + std::to_string(least) + " to " + std::to_string(most);
+  const std::string* const text = scalar(key, expected);
+  if (!text) return std::nullopt;
+  const auto number = parse_whole_number(*text);
+  if (!number || *number < least || *number > most) fail(key, expected);
+  return number;
+}
+
+std::optional<std::size_t> YamlSettings::index_among(const std::string& key,
+                                                     std::span<const std::string_view> names) {
+  const std::string expected = "must be " + listed({names.begin(), names.end()}, "or");
+  const std::string* const text = scalar(key, expected);
+  if (!text) return std::nullopt;
+  const auto found = std::ranges::find(names, detail::to_lower(detail::trim(*text)));
+  if (found == names.end()) fail(key, expected);
+  return found - names.begin();
+}
+
+void YamlSettings::skip(const std::string& key) {
+  skipped_.insert(key);
+  const std::string prefix = key + ".";
+  for (auto entry = document_.lower_bound(prefix);
+       entry != document_.end() && entry->first.starts_with(prefix); ++entry) {
+    skipped_.insert(entry->first);
+  }
+}
+
+void YamlSettings::refuse_unknown_keys() const {
+  constexpr int kMostNamed = 5;
+  std::string problems, last_named;
+  int named = 0;
+  for (const auto& [key, value] : document_) {
+    if (known_.contains(key) || skipped_.contains(key)) continue;
+    if (named > 0 && key.starts_with(last_named + ".")) continue;
+    problems += (named > 0 ? "; line " : " line ") + std::to_string(value.line) + ": " +
+                detail::quote(key) + " is not a setting";
+    if (const auto meant = likeliest_key(key, known_))
+      problems += " (did you mean " + *meant + "?)";
+    last_named = key;
+    if (++named == kMostNamed) break;
+  }
+  if (named > 0) throw Error(name_ + problems);
+}
+
+void YamlSettings::fail(const std::string& key, const std::string& problem) const {
+  if (!has(key)) throw Error(name_ + ": " + key + " is missing, but " + problem);
+  const YamlValue& value = document_.at(key);
+  const std::string shown = value.kind == YamlValue::Kind::kScalar ? detail::quote(value.text)
+                            : value.kind == YamlValue::Kind::kList ? "a list"
+                                                                   : "a section";
+  throw Error(name_ + " line " + std::to_string(value.line) + ": " + key + " is " + shown +
+              ", but " + problem);
+}
+
+}  // namespace optireduce::train

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "tools/train/settings/yaml_document.h"
+
+namespace optireduce::train {
+
+/// Typed values from a YAML document. Each gives nothing if its key is absent or null, and throws
+/// if the value is bad. It remembers the keys that were asked for, and so knows the misspelt ones.
+class YamlSettings {
+ public:
+  YamlSettings(std::string_view yaml, std::string name)
+      : name_(std::move(name)), document_(parse_yaml(yaml, name_)) {}
+
+  const YamlDocument& document() const { return document_; }
+
+  /// Whether the key has a value.
+  bool has(const std::string& key) const;
+
+  void section(const std::string& key);
+  std::optional<std::string> text(const std::string& key);
+  std::optional<bool> flag(const std::string& key);
+  std::optional<double> number(const std::string& key, double least);
+  std::optional<std::int64_t> integer(const std::string& key, std::int64_t least,
+                                      std::int64_t most);
+
+  /// `names` are in the order of the enumerators, and match in any letter case.
+  template <class Enum>
+  std::optional<Enum> choice(const std::string& key, std::span<const std::string_view> names) {
+    const auto index = index_among(key, names);
+    return index ? std::optional(static_cast<Enum>(*index)) : std::nullopt;
+  }
+
+  /// Accepts the key, and all that is under it.
+  void skip(const std::string& key);
+
+  /// Throws if the file has keys that nobody asked for, with the likeliest meaning of each.
+  void refuse_unknown_keys() const;
+
+  /// Throws "FILE line N: KEY is VALUE, but `problem`".
+  [[noreturn]] void fail(const std::string& key, const std::string& problem) const;
+
+ private:
+  const std::string* scalar(const std::string& key, const std::string& expected);
+  std::optional<std::size_t> index_among(const std::string& key,
+                                         std::span<const std::string_view> names);
+
+  std::string name_;
+  YamlDocument document_;
+  std::set<std::string> known_;
+  std::set<std::string> skipped_;
+};
+
+}  // namespace optireduce::train

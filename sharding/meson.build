@@ -1,19 +1,21 @@
 sharding_dep = dependency('', required: false)
-if get_option('wheel') or not c10d_dep.found()
+sharding_formats_dep = dependency('', required: false)
+if get_option('wheel')
   subdir_done()
 endif
 xxhash_dep = dependency('libxxhash', required: false)
-summary(
-  'Sharding library',
-  xxhash_dep.found() ? 'built' : 'LEFT OUT: needs libxxhash-dev',
-  section: 'Optional parts',
-)
+if c10d_dep.found()
+  summary(
+    'Sharding library',
+    xxhash_dep.found() ? 'built' : 'LEFT OUT: needs libxxhash-dev',
+    section: 'Optional parts',
+  )
+endif
 if not xxhash_dep.found()
   subdir_done()
 endif
 
 sharding_include = include_directories('include')
-torch_frontend_args = ['-isystem', torch_dir / 'include/torch/csrc/api/include']
 
 # The files that users write and keep. Nothing here includes libtorch.
 sharding_formats = static_library(
@@ -31,8 +33,18 @@ sharding_formats = static_library(
     xxhash_dep.partial_dependency(compile_args: true, includes: true),  # It is inlined.
   ],
   override_options: ['unity=on', 'unity_size=100', 'optimization=2'],
+  build_by_default: false,
 )
+sharding_formats_dep = declare_dependency(
+  link_with: sharding_formats,
+  include_directories: sharding_include,
+  dependencies: [core_dep, dependency('nlohmann_json')],
+)
+if not c10d_dep.found()
+  subdir_done()
+endif
 
+torch_frontend_args = ['-isystem', torch_dir / 'include/torch/csrc/api/include']
 sharding_library = shared_library(
   'optireduce-sharding',
   'activations/activations.cc',

@@ -1,3 +1,12 @@
+# The readers of the files that users bring. The fuzzers build them without PyTorch.
+train_reader_sources = files(
+  'data/token_file.cc',
+  'settings/config.cc',
+  'settings/spelling.cc',
+  'settings/yaml_document.cc',
+  'settings/yaml_settings.cc',
+)
+
 train_support_dep = dependency('', required: false)
 if not sharding_dep.found()
   subdir_done()
@@ -11,15 +20,6 @@ summary(
 if not yaml_dep.found()
   subdir_done()
 endif
-
-# The readers of the files that users bring.
-train_reader_sources = files(
-  'data/token_file.cc',
-  'settings/config.cc',
-  'settings/spelling.cc',
-  'settings/yaml_document.cc',
-  'settings/yaml_settings.cc',
-)
 
 # All that needs no libtorch. It calls sharding_formats, which the sharding library holds too.
 train_support = static_library(

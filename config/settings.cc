@@ -174,6 +174,7 @@ Settings Settings::from_environment() {
       .strict = read_flag("OPTIREDUCE_STRICT"),
       .hadamard = read_flag("OPTIREDUCE_HADAMARD"),
       .file_prefix = read_text("GLOO_DPDK_FILE_PREFIX"),
+      .flat = read_flag("OPTIREDUCE_FLAT"),
   };
 }
 

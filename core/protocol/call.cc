@@ -33,11 +33,12 @@ void Call::start(const Request& request, std::uint64_t token, Time now) {
   token_ = token;
   started_ = now;
   posted_ = true;
-  ++ranks_posted_;
+  posted_weight_ += schedule_.weight(own_rank());
   stir();
   if (request.spec != schedule_.spec()) note_conflict(own_rank(), request.spec);
   if (!schedule_.cuttable()) request_.delivery = {};
   if (conflict_.empty()) {
+    if (request.offers_levels && !declined_) flags_ |= kOffersLevels;
     cutter_.hear(request_.delivery);
     if (request_.delivery.mode != Mode::kExact && rotatable()) flags_ |= kRotated;
     begin_contributing();
@@ -46,6 +47,7 @@ void Call::start(const Request& request, std::uint64_t token, Time now) {
 }
 
 void Call::begin_contributing() {
+  if (offer_stands()) return;
   // An exact rank must rotate if any other rank does, so it first has to hear from them all.
   if (rotatable() && !is(kRotated) && unheard_ > 0) return;
   contributing_ = true;
@@ -90,6 +92,7 @@ void Call::advance(Time now) {
   if (!conflict_.empty()) return fail(conflict_);
   if (!posted_) stand_in_for_caller();
   if (!is(kReady)) return;
+  if (offer_stands() && unheard_ == 0) return finish({});
 
   if (posted_) check_departures();
   if (finished_) return;
@@ -106,7 +109,7 @@ void Call::advance(Time now) {
   } else if (strict && now >= started_ + 2 * cutter_.delivery().timeout) {
     abandon();
   }
-  if (!finished_ || ranks_posted_ == group_.size()) return;
+  if (!finished_ || all_posted()) return;
   for_each_peer([&](int rank) {
     if (!peers_[rank].is(kPosted)) count_lateness(rank, now);
   });
@@ -114,7 +117,7 @@ void Call::advance(Time now) {
 
 /// Once half the ranks are in a call with a timeout, a late rank's engine takes part without it.
 void Call::stand_in_for_caller() {
-  if (is(kReady) || !cutter_.delivery().timed() || ranks_posted_ < reducer_.quorum()) return;
+  if (is(kReady) || !cutter_.delivery().timed() || posted_weight_ < schedule_.quorum()) return;
   if (!group_.node.staging.reserve(schedule_.tensor_bytes())) {
     group_.awaiting_staging.insert(number_);
     return;
@@ -131,11 +134,11 @@ void Call::stand_in_for_caller() {
 }
 
 bool Call::clock_may_run() const {
-  if (!cutter_.delivery().timed()) return ranks_posted_ == group_.size() && leading_;
+  if (!cutter_.delivery().timed()) return all_posted() && leading_;
   // A bounded call cannot end without every engine, so until they all take part, a cut would lose
   // data and gain no time.
   const bool all_take_part = peers_ready_ == group_.size() - 1;
-  return ranks_posted_ >= reducer_.quorum() &&
+  return posted_weight_ >= schedule_.quorum() &&
          (all_take_part || cutter_.delivery().mode == Mode::kStrict);
 }
 
@@ -184,16 +187,17 @@ void Call::check_departures() {
     if (gone(rank) && !peers_[rank].is(kFailed)) culprit_ = rank;
     flags_ |= kFailed;
     const std::string& how = group_.members[culprit_].gone;
-    fail("rank " + std::to_string(culprit_) + " " + (how.empty() ? "is gone" : how));
+    fail(group_.name_of(culprit_) + " " + (how.empty() ? "is gone" : how));
   });
 }
 
 /// Carries on past a peer that has abandoned the call, if enough others remain.
 void Call::do_without(int rank) {
-  const auto abandoned =
-      std::ranges::count_if(peers_, [](const Peer& peer) { return peer.is(kAbandoned); });
-  if (cutter_.delivery().mode != Mode::kStrict || group_.size() - abandoned < reducer_.quorum())
-    return abandon();
+  int remaining = schedule_.total_weight();
+  for_each_peer([&](int other) {
+    if (peers_[other].is(kAbandoned)) remaining -= schedule_.weight(other);
+  });
+  if (cutter_.delivery().mode != Mode::kStrict || remaining < schedule_.quorum()) return abandon();
   may_differ_ |= output_.awaits(rank);
   output_.stand_in(rank, request_.input);
   if (reducer_.sender(rank).excused) return;
@@ -212,13 +216,13 @@ void Call::abandon() {
 void Call::fail(const std::string& error) {
   if (!posted_ || finished_) return;
   failed_ = true;
-  finish(request_.spec.describe() + " failed: " + error);
+  finish(error);
   announce(0);
 }
 
 void Call::finish(const std::string& error) {
   finished_ = true;
-  if (!failed_ && is(kRotated)) transform(true);
+  if (!failed_ && contributing_ && is(kRotated)) transform(true);
   cutter_.settle();
   reducer_.discard();
   output_.discard();
@@ -226,7 +230,8 @@ void Call::finish(const std::string& error) {
   CallReport report = output_.report();
   report.ranks_may_differ = may_differ_;
   const bool bounded = request_.delivery.mode != Mode::kExact || report.dropped > 0;
-  group_.node.events.finished.push_back({token_, bounded, report, error});
+  group_.finished.push_back({token_, bounded, report, error, is(kDisputed)});
+  if (!failed_ && offer_stands()) group_.finished.back().agreed = cutter_.delivery();
 }
 
 void Call::release_staging() {
@@ -244,11 +249,13 @@ std::string Call::describe_expiry() const {
   for (int rank = 0; rank < group_.size(); ++rank) {
     if (rank == own_rank() || !(needs(rank) || peers_[rank].unacknowledged > 0)) continue;
     std::string& list = peers_[rank].is(kPosted) ? silent : absent;
-    list += (list.empty() ? "rank " : ", rank ") + std::to_string(rank);
+    list += (list.empty() ? "" : ", ") + group_.name_of(rank);
   }
   std::ostringstream text;
-  text << "timed out after " << std::chrono::duration<double>(request_.patience).count()
-       << " s in call " << number_ - group_.config.first_call << ", waiting for "
+  text << "timed out after " << std::chrono::duration<double>(request_.patience).count() << " s";
+  // A level counts its own calls, which would mean nothing to the user.
+  if (!group_.is_level()) text << " in call " << number_ - group_.config.first_call;
+  text << ", waiting for "
        << (absent.empty() ? silent + " to respond" : absent + " to make the call")
        << "; the group's timeout sets this limit";
   return text.str();

@@ -101,6 +101,10 @@ class Call {
     for (int i = 1; i < group_.size(); ++i) visit((own_rank() + i) % group_.size());
   }
 
+  bool all_posted() const { return posted_weight_ == schedule_.total_weight(); }
+  /// Whether the call may yet end as an agreement on two levels.
+  bool offer_stands() const { return is(kOffersLevels) && !declined_; }
+
   void begin_contributing();
   bool rotatable() const;
   void transform(bool restore);
@@ -162,11 +166,12 @@ class Call {
   bool leading_ = false;
   bool finished_ = false;
   bool stirred_ = false;
+  bool declined_ = false;  ///< A peer has not offered two levels.
   bool failed_ = false;
   bool may_differ_ = false;
 
   int unheard_;
-  int ranks_posted_ = 0;
+  int posted_weight_ = 0;  ///< Of the ranks that have made the call.
   int peers_ready_ = 0;
   int peers_yielded_ = 0;
   bool peer_quit_ = false;

@@ -32,6 +32,7 @@ void Call::hear(const Header& header, Time now) {
 
   if (!std::exchange(peer.heard, true)) --unheard_;
   peer.flags |= news;
+  declined_ |= !peer.is(kOffersLevels);
   if (header.open_from > peer.open_from) {
     // Time spent waiting for credit does not count, so the send timer starts again.
     if (peer.next_contribution >= peer.open_from + schedule_.window()) send_timer_set_ = false;
@@ -40,7 +41,7 @@ void Call::hear(const Header& header, Time now) {
   cutter_.hear(header.delivery());
   flags_ |= news & kRotated;
   if ((news & kPosted) != 0) {
-    ++ranks_posted_;
+    posted_weight_ += schedule_.weight(header.sender);
     if (posted_) count_lateness(header.sender, now);
   }
   if ((news & kReady) != 0) ++peers_ready_;
@@ -53,6 +54,7 @@ void Call::hear(const Header& header, Time now) {
 }
 
 void Call::count_lateness(int rank, Time now) {
+  if (group_.is_level()) return;  // There, a peer is late for somebody else's reasons.
   group_.members[rank].path->counters().count_lateness(now - started_);
 }
 
@@ -74,9 +76,10 @@ bool Call::take_contribution(int rank, const Run& run) {
 }
 
 bool Call::take_result(int rank, const Run& run) {
-  const int k = schedule_.spec().reduces() ? run.header.root_or_k : group_.size();
-  const int least_k = schedule_.cuttable() ? reducer_.quorum() : group_.size();
-  if (k < least_k || k > group_.size() || !(is(kReady) || schedule_.tiny())) return false;
+  const int whole = schedule_.total_weight();
+  const int k = schedule_.spec().reduces() ? run.header.root_or_k : whole;
+  const int least_k = schedule_.cuttable() ? schedule_.quorum() : whole;
+  if (k < least_k || k > whole || !(is(kReady) || schedule_.tiny())) return false;
   if (!schedule_.takes_results(own_rank()) || !fits(run, rank, schedule_.blocks(rank)))
     return false;
   output_.store(rank, run, k);
@@ -88,8 +91,8 @@ bool Call::take_result(int rank, const Run& run) {
 void Call::note_conflict(int rank, const CallSpec& spec) {
   if (!conflict_.empty()) return;
   flags_ |= kDisputed;
-  conflict_ = "the ranks disagree: rank " + std::to_string(origin_) + " called " +
-              schedule_.spec().describe() + ", but rank " + std::to_string(rank) + " called " +
+  conflict_ = "the ranks disagree: " + group_.name_of(origin_) + " called " +
+              schedule_.spec().describe() + ", but " + group_.name_of(rank) + " called " +
               spec.describe();
 }
 

@@ -51,13 +51,13 @@ void Call::yield_contributions() {
 
 /// Excuses the senders whose timers have run out, or else demands their contributions.
 void Call::answer_yields() {
-  int senders = ranks_posted_;
+  int senders = posted_weight_;
   for_each_peer([&](int rank) {
     Peer& peer = peers_[rank];
     if (!peer.is(kYielded) || (peer.flags_for_it & kDemand) != 0) return;
     const bool was_excused = reducer_.sender(rank).excused;
-    if (senders > reducer_.quorum() && cutter_.excuse(rank)) {
-      --senders;
+    if (senders - schedule_.weight(rank) >= schedule_.quorum() && cutter_.excuse(rank)) {
+      senders -= schedule_.weight(rank);
       if (!was_excused) reducer_.sweep();
       return;
     }

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "core/clock.h"
@@ -52,6 +53,10 @@ struct Request {
   const std::byte* input = nullptr;
   std::byte* output = nullptr;
   Duration patience = std::chrono::minutes(30);  ///< How long the group may make no progress.
+  /// The buffer is one of this rank's pieces, already summed over its host, and only has to cross.
+  std::optional<int> piece;
+  /// If every rank offers this, the call ends as an agreement and moves no data.
+  bool offers_levels = false;
 };
 
 }  // namespace optireduce::detail

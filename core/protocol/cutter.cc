@@ -89,9 +89,9 @@ void Cutter::warn_over_budget(int rank) {
   const bool power_of_16 = std::has_single_bit(times) && std::countr_zero(times) % 4 == 0;
   if (!power_of_16 || group_.config.geometry.lane != 0) return;
   std::ostringstream text;
-  text << "rank " << rank << " missed the " << (delivery_.timed() ? "timeout" : "deadline")
-       << " and has used up its loss budget (" << budget().share() * 100 << "%), so rank "
-       << group_.config.rank
+  text << group_.name_of(rank) << " missed the " << (delivery_.timed() ? "timeout" : "deadline")
+       << " and has used up its loss budget (" << budget().share() * 100 << "%), so "
+       << group_.name_of(group_.config.rank)
        << (delivery_.mode == Mode::kStrict ? " would wait, but strict delivery drops its data"
                                            : " is waiting for it")
        << " (times so far: " << times << "). Look at that host and its link";
@@ -110,9 +110,10 @@ void Cutter::settle() {
 
 void Cutter::finish(Time now) {
   finished_ = true;
+  if (!schedule_.cuttable()) return;
   settle();
   const bool cut = std::ranges::any_of(reducer_.closed(), [&](const Reducer::Closed& block) {
-    return block.k < schedule_.contributors();
+    return block.k < schedule_.total_weight();
   });
   if (delivery_.mode == Mode::kExact && !cut) return;
 

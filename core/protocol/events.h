@@ -2,10 +2,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/link/datagram.h"
+#include "core/protocol/call_spec.h"
 #include "optireduce/work.h"
 
 namespace optireduce::detail {
@@ -16,10 +18,24 @@ using GroupId = std::uint32_t;
 struct Events {
   /// The protocol no longer touches this call's buffers.
   struct Finished {
-    std::uint64_t token;
-    bool bounded;
+    std::uint64_t token = 0;
+    bool bounded = false;
     CallReport report;
-    std::string error;  ///< Empty on success.
+    std::string error;      ///< The cause; empty on success.
+    bool disputed = false;  ///< The ranks disagreed, so it failed on all of them.
+    bool two_level = false;
+    /// Every rank offered two levels, so nothing was reduced. This is their merged delivery.
+    std::optional<Delivery> agreed;
+
+    /// Takes in another part of the same call.
+    void add(const Finished& part) {
+      bounded |= part.bounded;
+      two_level |= part.two_level;
+      report.contributions += part.report.contributions;
+      report.dropped += part.report.dropped;
+      report.ranks_may_differ |= part.report.ranks_may_differ;
+      if (error.empty()) error = part.error;
+    }
   };
 
   struct Probed {

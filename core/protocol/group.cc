@@ -23,8 +23,10 @@ LossBudget budget_for(const GroupConfig& config, LossBudget::Terms terms) {
 
 }  // namespace
 
-Group::Group(NodeContext& node, GroupId id, GroupConfig config, const std::vector<Path*>& paths)
+Group::Group(NodeContext& node, GroupId id, GroupConfig config, const std::vector<Path*>& paths,
+             std::vector<Events::Finished>& finished)
     : context_{.node = node,
+               .finished = finished,
                .id = id,
                .timed_budget = budget_for(config, kTimedTerms),
                .untimed_budget = budget_for(config, kUntimedTerms)},
@@ -56,8 +58,7 @@ void Group::post(const Request& request, std::uint64_t token) {
 }
 
 void Group::refuse(const Queued& queued) {
-  context_.node.events.finished.push_back(
-      {.token = queued.token, .error = queued.request.spec.describe() + " failed: " + ended_});
+  context_.finished.push_back({.token = queued.token, .error = ended_});
 }
 
 bool Group::handle(const Path& from, const Run& run, Time now) {

@@ -16,8 +16,9 @@ namespace optireduce::detail {
 /// ways in which a group ends.
 class Group {
  public:
-  /// `paths` is by rank, with null for this one.
-  Group(NodeContext& node, GroupId id, GroupConfig config, const std::vector<Path*>& paths);
+  /// `paths` is by rank, with null for this one. Calls that end are added to `finished`.
+  Group(NodeContext& node, GroupId id, GroupConfig config, const std::vector<Path*>& paths,
+        std::vector<Events::Finished>& finished);
 
   void post(const Request& request, std::uint64_t token);
 

@@ -11,6 +11,7 @@
 #include "core/protocol/block_pool.h"
 #include "core/protocol/deadline_model.h"
 #include "core/protocol/events.h"
+#include "core/protocol/host_layout.h"
 #include "core/protocol/loss_budget.h"
 #include "core/protocol/path.h"
 #include "core/protocol/schedule.h"
@@ -31,6 +32,12 @@ struct GroupConfig {
   std::optional<double> loss_budget;
   bool send_timer = false;
   std::uint32_t first_call = 0;
+
+  HostLayout layout;
+  /// Below this, two more steps and the agreement cost more than the bytes that they save.
+  std::size_t two_level_from_bytes = 256 << 10;
+  /// In a level of a two-level group, each member's rank in the whole. Otherwise empty.
+  std::vector<int> names;
 };
 
 /// What the groups of a node share.
@@ -52,6 +59,7 @@ struct GroupContext {
   };
 
   NodeContext& node;
+  std::vector<Events::Finished>& finished;
   GroupId id;
   GroupConfig config;
   std::vector<Member> members;
@@ -65,6 +73,11 @@ struct GroupContext {
   bool progressed = false;  ///< A packet has arrived or been delivered in this turn.
 
   int size() const { return config.geometry.ranks; }
+  bool is_level() const { return !config.names.empty(); }
+  /// What the user calls a member.
+  std::string name_of(int rank) const {
+    return "rank " + std::to_string(is_level() ? config.names[rank] : rank);
+  }
 
   void request_turn() {
     if (!std::exchange(in_line, true)) node.stirred.push_back(id);

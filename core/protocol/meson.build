@@ -8,6 +8,8 @@ core_sources += files(
   'cutter.cc',
   'deadline_model.cc',
   'group.cc',
+  'host_layout.cc',
+  'levels.cc',
   'node.cc',
   'output.cc',
   'path.cc',
@@ -16,5 +18,6 @@ core_sources += files(
   'schedule.cc',
   'send_window.cc',
   'size_probe.cc',
+  'two_level.cc',
   'wire.cc',
 )

@@ -1,8 +1,10 @@
 #include "core/protocol/node.h"
 
+#include <functional>
 #include <utility>
 
 #include "core/protocol/group.h"
+#include "core/protocol/two_level.h"
 
 namespace optireduce::detail {
 
@@ -22,7 +24,12 @@ Path* Node::path_of(std::uint64_t session) {
 
 Group* Node::find(GroupId id) const {
   const auto found = groups_.find(id);
-  return found == groups_.end() ? nullptr : found->second.get();
+  return found == groups_.end() ? nullptr : found->second.group.get();
+}
+
+TwoLevel* Node::front_of(GroupId id) const {
+  const auto found = groups_.find(id);
+  return found == groups_.end() ? nullptr : found->second.front.get();
 }
 
 PeerId Node::add_peer(std::uint64_t node_id, int rank) {
@@ -41,26 +48,39 @@ void Node::probe_peer(PeerId peer, std::size_t largest, Time now, Time deadline)
 }
 
 void Node::open_group(GroupId id, GroupConfig config) {
+  if (!config.layout.nested()) {
+    add_group(id, std::move(config), events_.finished);
+    return;
+  }
+  const auto front = std::make_shared<TwoLevel>(id, config, events_.finished,
+                                                std::bind_front(&Node::add_group, this));
+  for (GroupId level = 0; level < front->levels(); ++level) groups_[id + level].front = front;
+}
+
+Group& Node::add_group(GroupId id, GroupConfig config, std::vector<Events::Finished>& finished) {
   std::vector<Path*> paths(config.members.size());
   for (int rank = 0; rank < config.geometry.ranks; ++rank) {
     if (rank != config.rank) paths[rank] = paths_[config.members[rank].peer].get();
   }
   path_context_.incast.expect(config.geometry.ranks - 1);
-  groups_[id] = std::make_unique<Group>(group_context_, id, std::move(config), paths);
+  groups_[id] = {std::make_unique<Group>(group_context_, id, std::move(config), paths, finished)};
+  return *find(id);
 }
 
 void Node::post(GroupId id, const Request& request, std::uint64_t token) {
+  if (TwoLevel* const front = front_of(id)) return front->post(request, token);
   if (Group* const group = find(id)) return group->post(request, token);
-  events_.finished.push_back(
-      {.token = token, .error = request.spec.describe() + " failed: the group is closed"});
+  events_.finished.push_back({.token = token, .error = "the group is closed"});
 }
 
 void Node::close_group(GroupId id, Duration linger) {
+  if (TwoLevel* const front = front_of(id)) return front->close(linger);
   if (Group* const group = find(id)) return group->close(linger);
   events_.closed.push_back(id);
 }
 
 void Node::abort_group(GroupId id, const std::string& reason) {
+  if (TwoLevel* const front = front_of(id)) front->abort(reason);
   if (Group* const group = find(id)) group->abort(reason);
   close_group(id, Duration(0));
 }
@@ -92,7 +112,7 @@ void Node::handle_death(std::uint64_t node_id) {
   Path* const path = path_of(session_between(node_id, id_));
   if (path == nullptr) return;
   path->close();
-  for (const auto& [id, group] : groups_) group->handle_death(*path);
+  for (const auto& [id, entry] : groups_) entry.group->handle_death(*path);
 }
 
 void Node::advance(Time now) {
@@ -106,16 +126,23 @@ void Node::advance(Time now) {
   for (std::vector<GroupId>& stirred = group_context_.stirred; !stirred.empty();) {
     const GroupId id = stirred.back();
     stirred.pop_back();
-    Group* const group = find(id);
-    if (group == nullptr) continue;
-    group->advance(now);
-    if (group_context_.staging.worth_retrying()) {
-      for (const auto& [other_id, other] : groups_) other->retry_staging();
-    }
-    if (!group->closed()) continue;
-    groups_.erase(id);
-    events_.closed.push_back(id);
+    advance_group(id, now);
   }
+}
+
+void Node::advance_group(GroupId id, Time now) {
+  const auto found = groups_.find(id);
+  if (found == groups_.end()) return;
+  const auto& [group, front] = found->second;
+  group->advance(now);
+  if (front) front->advance();
+  if (group_context_.staging.worth_retrying()) {
+    for (const auto& [other_id, other] : groups_) other.group->retry_staging();
+  }
+  if (!(front ? front->closed() : group->closed())) return;
+  const GroupId first = front ? front->id() : id;
+  for (GroupId level = front ? front->levels() : 1; level-- > 0;) groups_.erase(first + level);
+  events_.closed.push_back(first);
 }
 
 bool Node::poll_transmit(Batch& batch, Time now) {

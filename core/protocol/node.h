@@ -16,6 +16,7 @@
 namespace optireduce::detail {
 
 class Group;
+class TwoLevel;
 
 struct NodeConfig {
   std::uint64_t id = 0;
@@ -47,6 +48,7 @@ class Node {
   void probe_peer(PeerId peer, std::size_t largest, Time now, Time deadline);
 
   /// Packets for a group that is not open are dropped, so all ranks open it before any posts.
+  /// It takes count_levels() ids, from `id` on.
   void open_group(GroupId id, GroupConfig config);
   /// `request.spec` must have no problem(). The token comes back in an Events::Finished.
   void post(GroupId id, const Request& request, std::uint64_t token);
@@ -77,8 +79,16 @@ class Node {
   std::size_t staged_bytes() const { return group_context_.staging.bytes_in_use(); }
 
  private:
+  struct Entry {
+    std::unique_ptr<Group> group;
+    std::shared_ptr<TwoLevel> front;  ///< Takes the commands, if the group is one of its levels.
+  };
+
   Path* path_of(std::uint64_t session);
   Group* find(GroupId id) const;
+  TwoLevel* front_of(GroupId id) const;
+  Group& add_group(GroupId id, GroupConfig config, std::vector<Events::Finished>& finished);
+  void advance_group(GroupId id, Time now);
   bool handle_run(Path& path, Run& run, Time now);
 
   std::uint64_t id_;
@@ -88,7 +98,7 @@ class Node {
   NodeContext group_context_;
   std::vector<std::unique_ptr<Path>> paths_;
   std::unordered_map<std::uint64_t, Path*> sessions_;
-  std::unordered_map<GroupId, std::unique_ptr<Group>> groups_;
+  std::unordered_map<GroupId, Entry> groups_;
   NodeCounters counters_;
 };
 

@@ -9,7 +9,9 @@
 namespace optireduce::detail {
 
 Output::Output(const Schedule& schedule, int rank)
-    : schedule_(schedule), element_bytes_(size_of(schedule.spec().type)) {
+    : schedule_(schedule),
+      own_weight_(schedule.weight(rank)),
+      element_bytes_(size_of(schedule.spec().type)) {
   if (schedule.spec().kind == CallKind::kReduceScatter) {
     origin_ = schedule.tensor_bytes() / schedule.ranks() * rank;
   }
@@ -25,7 +27,8 @@ Output::Output(const Schedule& schedule, int rank)
 
 CallReport Output::report() const {
   if (!schedule_.spec().reduces()) return {};
-  return {placed_bytes_ / element_bytes_ * schedule_.ranks(), dropped_bytes_ / element_bytes_};
+  return {placed_bytes_ / element_bytes_ * schedule_.total_weight(),
+          dropped_bytes_ / element_bytes_};
 }
 
 std::byte* Output::memory() {
@@ -41,7 +44,7 @@ void Output::count(int owner, std::uint32_t blocks, std::size_t bytes, int k) {
   shards_[owner].missing -= blocks;
   missing_ -= blocks;
   placed_bytes_ += bytes;
-  dropped_bytes_ += bytes * (schedule_.ranks() - k);
+  dropped_bytes_ += bytes * (schedule_.total_weight() - k);
 }
 
 std::byte* Output::place(int owner, std::uint32_t block, int k) {
@@ -80,12 +83,13 @@ void Output::attach(std::byte* memory) {
 
 void Output::stand_in(int owner, const std::byte* input) {
   const CallSpec& spec = schedule_.spec();
-  const Scale scale{.multiplier = spec.op == ReduceOp::kSum ? schedule_.ranks() : 1};
+  const Scale scale{spec.op == ReduceOp::kSum ? schedule_.total_weight() : 1, own_weight_};
   for (std::uint32_t block = 0; awaits(owner); ++block) {
     if (has(owner, block)) continue;
     const Extent extent = schedule_.block(owner, block);
     const std::array own{input + extent.offset};
-    reduce(place(owner, block, 1), own, extent.bytes / element_bytes_, spec.type, spec.op, scale);
+    reduce(place(owner, block, own_weight_), own, extent.bytes / element_bytes_, spec.type, spec.op,
+           scale);
   }
 }
 

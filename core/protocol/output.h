@@ -51,6 +51,7 @@ class Output {
   void count(int owner, std::uint32_t blocks, std::size_t bytes, int k);
 
   const Schedule& schedule_;
+  int own_weight_;
   std::size_t element_bytes_;
   std::size_t origin_ = 0;  ///< The tensor offset at which the output starts.
   std::byte* memory_ = nullptr;

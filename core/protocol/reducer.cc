@@ -10,9 +10,9 @@
 namespace optireduce::detail {
 namespace {
 
-Scale scale_for(ReduceOp op, int k, int contributors) {
+Scale scale_for(ReduceOp op, int k, int whole) {
   if (op == ReduceOp::kAverage) return {.divisor = k};
-  return k == contributors ? Scale{} : Scale{contributors, k};
+  return k == whole ? Scale{} : Scale{whole, k};
 }
 
 }  // namespace
@@ -96,25 +96,29 @@ void Reducer::set_excused(int rank, bool excused) {
 /// `arriving` is the rank whose contribution is still in its packet, if any.
 inline bool Reducer::can_close(std::uint32_t block, int arriving) {
   if (!begun_ || arrived(block) == kClosed) return false;
-  const int k = arrived(block) + (own_ != nullptr ? 1 : 0);
-  if (k == schedule_.contributors()) return true;
-  if (k + excused_ < schedule_.contributors() || k < quorum()) return false;
+  const int here = arrived(block) + (own_ != nullptr ? 1 : 0);
+  if (here == schedule_.contributors()) return true;
+  if (here + excused_ < schedule_.contributors()) return false;
+  int k = 0;
   for (int r = 0; r < schedule_.ranks(); ++r) {
     const bool present = r == rank_ ? own_ != nullptr : r == arriving || held(block)[r] != nullptr;
     if (!present && !senders_[r].excused) return false;
+    if (present) k += schedule_.weight(r);
   }
-  return true;
+  return k >= schedule_.quorum();
 }
 
 void Reducer::close(std::uint32_t block, int arriving, const std::byte* payload) {
   const Extent extent = schedule_.block(rank_, block);
   const std::span<std::byte*> contributions(held(block), senders_.size());
+  std::size_t sources = 0;
   std::uint16_t k = 0;
   for (int r = 0; r < std::ssize(contributions); ++r) {
     const std::byte* source = r == arriving ? payload : contributions[r];
     if (r == rank_ && own_ != nullptr) source = own_ + extent.offset;
     if (source != nullptr) {
-      sources_[k++] = source;
+      sources_[sources++] = source;
+      k += schedule_.weight(r);
     } else if (schedule_.contributes(r)) {
       senders_[r].owed_bytes -= extent.bytes;
       senders_[r].dropped_bytes += extent.bytes;
@@ -124,8 +128,9 @@ void Reducer::close(std::uint32_t block, int arriving, const std::byte* payload)
   const CallSpec& spec = schedule_.spec();
   std::byte* const out = output_.place(rank_, block, k);
   if (spec.reduces()) {
-    reduce(out, std::span(sources_).first(k), extent.bytes >> std::countr_zero(element_bytes_),
-           spec.type, spec.op, scale_for(spec.op, k, schedule_.contributors()));
+    reduce(out, std::span(sources_).first(sources),
+           extent.bytes >> std::countr_zero(element_bytes_), spec.type, spec.op,
+           scale_for(spec.op, k, schedule_.total_weight()));
   } else {
     std::memcpy(out, sources_.front(), extent.bytes);
   }

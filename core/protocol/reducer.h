@@ -45,9 +45,6 @@ class Reducer {
   /// In the order of closing, which is the order in which results are sent.
   std::span<const Closed> closed() const { return closed_; }
 
-  /// No block closes with fewer contributions.
-  int quorum() const { return (schedule_.contributors() + 1) / 2; }
-
   /// Whether a sender has run into the window, and so is not to blame for what it still owes.
   bool starves(int rank) const;
 

@@ -1,6 +1,7 @@
 #include "core/protocol/schedule.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/protocol/wire.h"
 
@@ -30,7 +31,11 @@ Extent part_of(Extent whole, std::size_t index, std::size_t parts) {
 }  // namespace
 
 Schedule::Schedule(const CallSpec& spec, const Geometry& geometry, std::uint32_t call_number)
-    : spec_(spec), block_bytes_(geometry.block_bytes) {
+    : spec_(spec),
+      block_bytes_(geometry.block_bytes),
+      weights_(geometry.weights),
+      total_weight_(weights_.empty() ? geometry.ranks
+                                     : std::reduce(weights_.begin(), weights_.end())) {
   const int ranks = geometry.ranks;
   const std::size_t others = std::max(ranks - 1, 1);
   const std::size_t bytes = spec.count * size_of(spec.type);

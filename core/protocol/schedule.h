@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "core/protocol/call_spec.h"
@@ -18,6 +19,8 @@ struct Geometry {
   /// An owner's scratch memory for one call. It covers a repair's round trip of over a millisecond
   /// at 100 Gb/s, or of 100 ms at 1 Gb/s.
   std::size_t window_bytes = 16 << 20;
+  /// Where the members are hosts, how many ranks each contributes for. Otherwise empty.
+  std::vector<int> weights;
 };
 
 struct Extent {
@@ -57,6 +60,11 @@ class Schedule {
   bool contributes(int rank) const {
     return spec_.reduces() || (contributors_ > 0 && rank == spec_.root);
   }
+  /// How many ranks' values a member's contribution holds. A result's k is a sum of these.
+  int weight(int rank) const { return weights_.empty() ? 1 : weights_[rank]; }
+  int total_weight() const { return total_weight_; }
+  /// No block closes with less.
+  int quorum() const { return (total_weight_ + 1) / 2; }
   bool takes_results(int rank) const {
     return gathers_ && !(spec_.kind == CallKind::kBroadcast && rank == spec_.root);
   }
@@ -94,6 +102,8 @@ class Schedule {
 
   CallSpec spec_;
   std::size_t block_bytes_;
+  std::span<const int> weights_;
+  int total_weight_;
   std::size_t tensor_bytes_;
   bool tiny_;
   int contributors_ = 0;

@@ -14,7 +14,7 @@
 namespace optireduce::detail {
 
 inline constexpr std::uint16_t kWireMagic = 0x524F;
-inline constexpr std::uint8_t kWireVersion = 1;
+inline constexpr std::uint8_t kWireVersion = 2;
 
 /// Passes every path that IPv6 allows, and holds the largest acknowledgement.
 inline constexpr std::size_t kMinDatagramBytes = 1200;
@@ -47,19 +47,21 @@ enum Flag : std::uint16_t {
   kAckComplete = 1U << 1,  ///< This packet acknowledges everything that its sender has received.
   kRepair = 1U << 2,       ///< A later transmission of its sequence number.
   // The sender's state in the call. None of these is ever withdrawn.
-  kPosted = 1U << 3,     ///< Its caller has made the call.
-  kReady = 1U << 4,      ///< It takes a full window of contributions, and results.
-  kRotated = 1U << 5,    ///< The call is in the Hadamard basis.
-  kYielded = 1U << 6,    ///< Its send timer has run out.
-  kDemand = 1U << 7,     ///< It needs the receiver's contributions in spite of that timer.
-  kAbandoned = 1U << 8,  ///< It ended a strict call at the second timeout.
-  kFailed = 1U << 9,     ///< It failed the call because the rank in `block` is gone.
-  kTakesAll = 1U << 10,  ///< Its window is its whole shard.
-  kDisputed = 1U << 11,  ///< It failed the call because the ranks disagree.
+  kPosted = 1U << 3,         ///< Its caller has made the call.
+  kReady = 1U << 4,          ///< It takes a full window of contributions, and results.
+  kRotated = 1U << 5,        ///< The call is in the Hadamard basis.
+  kYielded = 1U << 6,        ///< Its send timer has run out.
+  kDemand = 1U << 7,         ///< It needs the receiver's contributions in spite of that timer.
+  kAbandoned = 1U << 8,      ///< It ended a strict call at the second timeout.
+  kFailed = 1U << 9,         ///< It failed the call because the rank in `block` is gone.
+  kTakesAll = 1U << 10,      ///< Its window is its whole shard.
+  kDisputed = 1U << 11,      ///< It failed the call because the ranks disagree.
+  kOffersLevels = 1U << 12,  ///< It would make the call in two levels. Set from the first or never.
 };
 
-inline constexpr std::uint16_t kCallFlags =
-    kPosted | kReady | kRotated | kYielded | kDemand | kAbandoned | kFailed | kTakesAll | kDisputed;
+inline constexpr std::uint16_t kCallFlags = kPosted | kReady | kRotated | kYielded | kDemand |
+                                            kAbandoned | kFailed | kTakesAll | kDisputed |
+                                            kOffersLevels;
 
 /// Starts every datagram. Each packet of a call repeats the call's description and its sender's
 /// state, so packets can be handled in any order.

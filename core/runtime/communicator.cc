@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "core/runtime/delivery_choice.h"
+#include "core/runtime/hosts.h"
 #include "core/runtime/join.h"
 #include "core/runtime/tcp_socket.h"
 
@@ -55,6 +56,9 @@ class Communicator::Impl {
   const int rank;
   const int size;
 
+  const detail::HostLayout& layout() const { return membership_.layout; }
+  bool two_level() const { return layout().nested() && !settings_.flat; }
+
   /// A forked child has the memory of its parent's groups, but not their threads.
   bool inherited() const { return generation_ != detail::fork_generation(); }
 
@@ -66,12 +70,18 @@ class Communicator::Impl {
     }
   }
 
-  Work post(const CallSpec& spec, const void* input, void* output, bool gradient = false) {
+  Work post(const CallSpec& spec, const void* input, void* output, bool gradient = false,
+            std::optional<int> piece = std::nullopt) {
     const detail::DeliveryChoice scope = detail::current_delivery();
     const detail::Request request{
-        spec, spec.reduces() ? choose_delivery(settings_, scope, gradient) : detail::Delivery{},
-        static_cast<const std::byte*>(input), static_cast<std::byte*>(output), patience_.load()};
+        spec,
+        spec.reduces() ? choose_delivery(settings_, scope, gradient) : detail::Delivery{},
+        static_cast<const std::byte*>(input),
+        static_cast<std::byte*>(output),
+        patience_.load(),
+        piece};
     const auto completion = std::make_shared<detail::Completion>(detail::Completion::Terms{
+        .spec = spec,
         .lanes = settings_.threads,
         .refuses_cuts = scope.kind == detail::DeliveryChoice::Kind::kExact,
         .strict = request.delivery.mode == detail::Mode::kStrict ? strict_guard_ : nullptr,
@@ -188,6 +198,23 @@ void Communicator::abort() {
   impl_->leave([](detail::Lane& lane, detail::GroupId group) {
     return lane.abort_group(group, "the group was aborted");
   });
+}
+
+const detail::HostLayout& detail::Hosts::layout(const Communicator& group) {
+  return group.impl_->layout();
+}
+
+bool detail::Hosts::two_level(const Communicator& group) {
+  return group.impl_->two_level();
+}
+
+Work detail::Hosts::allreduce_across(Communicator& group, int piece, void* data, std::size_t count,
+                                     const Reduction& reduction) {
+  if (!two_level(group) || piece < 0 || piece >= std::ssize(layout(group).pieces_of(group.rank())))
+    throw Error("this rank holds no piece " + std::to_string(piece));
+  const CallSpec spec{CallKind::kAllreduce, reduction.type, reduction.op, 0, count};
+  group.impl_->check(spec, data, data);
+  return group.impl_->post(spec, data, data, reduction.gradient, piece);
 }
 
 }  // namespace optireduce

@@ -24,14 +24,10 @@ constexpr Duration kLeastLimitToDrive = std::chrono::milliseconds(50);
 
 void Completion::report(const Events::Finished& part) {
   std::unique_lock lock(mutex_);
-  bounded_ |= part.bounded;
-  total_.contributions += part.report.contributions;
-  total_.dropped += part.report.dropped;
-  total_.ranks_may_differ |= part.report.ranks_may_differ;
-  if (error_.empty()) error_ = part.error;
+  total_.add(part);
   if (++reports_ < terms_.lanes) return;
 
-  if (error_.empty()) conclude();
+  if (total_.error.empty()) conclude();
   done_.store(true, std::memory_order_release);
   std::vector<std::function<void()>> callbacks = std::move(callbacks_);
   lock.unlock();
@@ -40,12 +36,14 @@ void Completion::report(const Events::Finished& part) {
 }
 
 void Completion::conclude() {
-  ledger().count_call(bounded_, total_, Clock::now() - created_);
-  if (terms_.strict && bounded_) error_ = terms_.strict->judge(total_);
-  if (terms_.refuses_cuts && total_.dropped > 0) {
-    error_ = "this rank asked for an exact result, but other ranks made the call bounded and cut " +
-             std::to_string(total_.dropped) + " of its " + std::to_string(total_.contributions) +
-             " contributions. Make the call exact on every rank";
+  const CallReport& report = total_.report;
+  ledger().count_call(total_, Clock::now() - created_);
+  if (terms_.strict && total_.bounded) total_.error = terms_.strict->judge(report);
+  if (terms_.refuses_cuts && report.dropped > 0) {
+    total_.error =
+        "this rank asked for an exact result, but other ranks made the call bounded and cut " +
+        std::to_string(report.dropped) + " of its " + std::to_string(report.contributions) +
+        " contributions. Make the call exact on every rank";
   }
 }
 
@@ -64,8 +62,8 @@ bool Completion::wait_for(std::chrono::nanoseconds limit) {
 
 CallReport Completion::wait() {
   wait_for(std::chrono::nanoseconds::max());
-  if (!error_.empty()) throw Error(error_);
-  return total_;
+  if (!total_.error.empty()) throw Error(terms_.spec.describe() + " failed: " + total_.error);
+  return total_.report;
 }
 
 void Completion::on_done(std::function<void()> callback) {

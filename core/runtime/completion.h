@@ -22,6 +22,7 @@ class Lane;
 class Completion {
  public:
   struct Terms {
+    CallSpec spec;
     int lanes = 1;
     bool refuses_cuts = false;            ///< The call was made inside an ExactScope.
     std::shared_ptr<StrictGuard> strict;  ///< Set for a strict call.
@@ -52,9 +53,7 @@ class Completion {
   std::atomic<bool> done_ = false;
   std::atomic<bool> waited_for_ = false;  ///< The first wait tells the lane how its caller behaves.
   int reports_ = 0;
-  bool bounded_ = false;
-  CallReport total_;
-  std::string error_;
+  Events::Finished total_{};
   std::vector<std::function<void()>> callbacks_;
 };
 

@@ -33,7 +33,8 @@ class Engine {
   /// Null if the work belongs on threads or cores of its own.
   std::shared_ptr<Lane> drivable_lane() const;
   SideChannel& side_channel() { return side_channel_; }
-  GroupId new_group_id() { return next_group_++; }
+  /// The first of `count` in a row.
+  GroupId new_group_ids(int count) { return next_group_.fetch_add(count); }
 
   /// Takes an endpoint for each lane, and returns the peer's id, which is the same in all.
   PeerId add_peer(std::uint64_t engine_id, int rank, std::span<const Endpoint> endpoints);

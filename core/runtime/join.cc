@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <set>
 
 #include "config/text.h"
+#include "core/protocol/levels.h"
 #include "core/runtime/lockstep.h"
 #include "optireduce/log.h"
 
@@ -18,10 +20,10 @@ constexpr std::chrono::milliseconds kConnectPatience = std::chrono::seconds(60);
 /// How a rank introduces itself.
 struct Card {
   std::uint64_t engine_id;
-  GroupId group;
   std::uint32_t datagram_bytes;
   std::uint8_t threads;
   std::uint8_t hadamard;
+  std::uint8_t flat;
   Endpoint side_channel;
   std::array<Endpoint, Settings::kMaxThreads> lanes;
 };
@@ -45,17 +47,17 @@ class Joiner {
   Membership join() {
     // Each step needs the one before it done everywhere, or its packets would reach strangers.
     cards_ = steps_.gather([&] { return introduce(); });
-    steps_.run([&] { meet(); });
+    groups_ = steps_.gather([&] { return meet(); });
     const std::size_t datagram_bytes = std::ranges::min(steps_.gather([&] { return probe(); }));
     try {
       steps_.run([&] { open(datagram_bytes); });
     } catch (...) {
       for (const auto& lane : engine_->lanes())
-        lane->abort_group(own().group, "start-up failed").wait();
+        lane->abort_group(groups_[rank_], "start-up failed").wait();
       throw;
     }
     if (engine_->claim_start_up_line()) log(LogLevel::kInfo, describe(datagram_bytes));
-    return {engine_, own().group};
+    return {engine_, groups_[rank_], layout_};
   }
 
  private:
@@ -69,9 +71,9 @@ class Joiner {
     if (!settings.file_prefix.empty()) engine_->log_to(settings.file_prefix);
     Card card{};
     card.engine_id = engine_->id();
-    card.group = engine_->new_group_id();
     card.datagram_bytes = kMaxDatagramBytes;
     card.hadamard = settings.hadamard ? 1 : 0;
+    card.flat = settings.flat ? 1 : 0;
     card.side_channel = engine_->side_channel().endpoint();
     for (const auto& lane : engine_->lanes()) {
       const LinkInfo& link = lane->info();
@@ -90,17 +92,33 @@ class Joiner {
     }
   }
 
-  void meet() {
+  /// A host is one IP address.
+  HostLayout find_hosts() const {
+    std::map<IpAddress, int> label_of;
+    std::vector<int> labels;
+    labels.reserve(size());
+    for (const Card& card : cards_)
+      labels.push_back(label_of.try_emplace(card.lanes.front().ip, label_of.size()).first->second);
+    return HostLayout(labels);
+  }
+
+  bool two_level() const { return layout_.nested() && own().flat == 0; }
+
+  /// Returns this rank's id for the group.
+  GroupId meet() {
     require_same("OPTIREDUCE_THREADS", &Card::threads);
     require_same("OPTIREDUCE_HADAMARD", &Card::hadamard);
-    members_.resize(size());
+    require_same("OPTIREDUCE_FLAT", &Card::flat);
+    layout_ = find_hosts();
+    peers_.resize(size());
     for (int rank = 0; rank < size(); ++rank) {
       if (rank == rank_) continue;
       const Card& card = cards_[rank];
-      members_[rank] = {engine_->add_peer(card.engine_id, rank, card.lanes), card.group};
+      peers_[rank] = engine_->add_peer(card.engine_id, rank, card.lanes);
       if (card.engine_id != engine_->id())
         engine_->side_channel().watch(card.engine_id, card.side_channel);
     }
+    return engine_->new_group_ids(count_levels(layout_, rank_));
   }
 
   /// Returns the largest datagram that reaches every peer.
@@ -116,7 +134,7 @@ class Joiner {
     for (int rank = 0; rank < size(); ++rank) {
       for (std::size_t lane = 0; rank != rank_ && lane < own().threads; ++lane) {
         probes.push_back(
-            {rank, lane, engine_->lanes()[lane]->probe(members_[rank].peer, largest, deadline)});
+            {rank, lane, engine_->lanes()[lane]->probe(peers_[rank], largest, deadline)});
       }
     }
     std::size_t passed = largest;
@@ -179,13 +197,15 @@ class Joiner {
 
   void open(std::size_t datagram_bytes) {
     GroupConfig config{.rank = rank_,
-                       .members = members_,
                        .geometry = {size(), block_bytes_for(datagram_bytes), 0, own().threads},
                        .loss_budget = options_.settings.loss_budget,
                        .send_timer = options_.settings.send_timer};
-    if (own().hadamard != 0) config.hadamard_seed = mix(cards_[0].engine_id + cards_[0].group);
+    for (int rank = 0; rank < size(); ++rank)
+      config.members.push_back({peers_[rank], groups_[rank]});
+    if (own().hadamard != 0) config.hadamard_seed = mix(cards_[0].engine_id + groups_[0]);
+    if (two_level()) config.layout = layout_;
     for (const auto& lane : engine_->lanes()) {
-      lane->open_group(own().group, config);
+      lane->open_group(groups_[rank_], config);
       ++config.geometry.lane;
     }
   }
@@ -201,6 +221,7 @@ class Joiner {
       line += " " + link.endpoint.to_string() + " (" + link.description + "),";
     }
     if (own().threads > 1) line += " " + std::to_string(own().threads) + " threads,";
+    if (two_level()) line += " two levels on " + std::to_string(layout_.hosts().size()) + " hosts,";
     return line + " " + std::to_string(datagram_bytes) + "-byte packets, " +
            describe_mode(options_.settings);
   }
@@ -210,7 +231,9 @@ class Joiner {
   int rank_;
   std::shared_ptr<Engine> engine_;
   std::vector<Card> cards_;
-  std::vector<GroupConfig::Address> members_;
+  HostLayout layout_;
+  std::vector<PeerId> peers_;
+  std::vector<GroupId> groups_;  ///< What each rank calls this one.
 };
 
 }  // namespace

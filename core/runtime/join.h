@@ -10,6 +10,7 @@ namespace optireduce::detail {
 struct Membership {
   std::shared_ptr<Engine> engine;
   GroupId group = 0;
+  HostLayout layout;
 };
 
 /// Forms a group. If any rank cannot, every rank throws an Error with that rank's reason.

@@ -16,7 +16,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PeerStats, rank, address, packets_sent, packe
                                    loss_toward, loss_from, late_total_ms, late_max_ms)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Percentiles, p50, p90, p99, max)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Stats, transport, ops, ops_bounded, ops_cut, ops_may_differ,
-                                   dropped_fraction, packets_sent, packets_received,
+                                   ops_two_level, dropped_fraction, packets_sent, packets_received,
                                    packets_repaired, packets_malformed, packets_foreign, peers,
                                    latency_ms)
 
@@ -40,11 +40,13 @@ void Ledger::set_transport(const std::string& transport) {
   totals_.transport = transport;
 }
 
-void Ledger::count_call(bool bounded, const CallReport& report, Duration took) {
+void Ledger::count_call(const Events::Finished& call, Duration took) {
+  const CallReport& report = call.report;
   const std::lock_guard lock(mutex_);
   ++totals_.ops;
   latencies_.add(took);
-  if (!bounded) return;
+  if (call.two_level) ++totals_.ops_two_level;
+  if (!call.bounded) return;
   ++totals_.ops_bounded;
   if (report.dropped > 0) ++totals_.ops_cut;
   if (report.ranks_may_differ) ++totals_.ops_may_differ;

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <string>
 
+#include "core/protocol/events.h"
 #include "core/runtime/latency_histogram.h"
 #include "optireduce/stats.h"
 #include "optireduce/work.h"
@@ -14,7 +15,7 @@ namespace optireduce::detail {
 class Ledger {
  public:
   void set_transport(const std::string& transport);
-  void count_call(bool bounded, const CallReport& report, Duration took);
+  void count_call(const Events::Finished& call, Duration took);
   /// Keeps the packet counts of an engine that is ending.
   void absorb(const Stats& traffic);
   Stats read() const;

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <span>
 
-#include "core/kernels/reduce.h"
+#include "core/sim/two_level_audit.h"
 
 namespace optireduce::sim {
 namespace {
@@ -31,13 +31,9 @@ std::vector<std::byte> reduction_of(const Collective& call, const Ranks& ranks, 
   std::vector<const std::byte*> sources;
   for (const int rank : ranks) sources.push_back(call.input(rank).data() + extent.offset);
   const detail::CallSpec& spec = call.spec();
-  const int k = static_cast<int>(ranks.size());
-  detail::Scale scale;
-  if (k < call.ranks()) scale = {call.ranks(), k};
-  if (spec.op == ReduceOp::kAverage) scale = {1, k};
   std::vector<std::byte> result(extent.bytes);
   detail::reduce(result.data(), sources, extent.bytes / size_of(spec.type), spec.type, spec.op,
-                 scale);
+rescaling(call, static_cast<int>(ranks.size())));
   return result;
 }
 
@@ -113,7 +109,12 @@ void audit_copy(const Collective& call, int rank) {
 
 }  // namespace
 
-DroppedBytes audit(const Collective& call, std::size_t block_bytes, bool rotated) {
+detail::Scale rescaling(const Collective& call, int k) {
+  if (call.spec().op == ReduceOp::kAverage) return {1, k};
+  return k < call.ranks() ? detail::Scale{call.ranks(), k} : detail::Scale{};
+}
+
+DroppedBytes audit(const Collective& call, std::size_t block_bytes, bool rotated, const detail::HostLayout& layout) {
   const detail::Schedule schedule = call.schedule(block_bytes);
   DroppedBytes dropped(call.ranks(), std::vector<std::size_t>(call.ranks()));
   const Collective::Outcome* agreed = nullptr;
@@ -126,6 +127,8 @@ DroppedBytes audit(const Collective& call, std::size_t block_bytes, bool rotated
       audit_copy(call, rank);
     } else if (rotated) {
       audit_rotated(call, rank);
+    } else if (outcome->two_level) {
+      audit_two_levels(call, rank, layout);
     } else {
       audit_reduction(call, rank, schedule, dropped);
     }

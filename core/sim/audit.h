@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/kernels/reduce.h"
 #include "core/sim/collective.h"
 
 namespace optireduce::sim {
@@ -19,6 +20,9 @@ inline void require(bool holds, const char* promise) {
   if (!holds) throw Violation(promise);
 }
 
+/// The promised scale for a block that holds `k` ranks' values.
+detail::Scale rescaling(const Collective& call, int k);
+
 /// By owner and then by sender.
 using DroppedBytes = std::vector<std::vector<std::size_t>>;
 
@@ -31,7 +35,8 @@ using DroppedBytes = std::vector<std::vector<std::size_t>>;
 /// - nothing wrote to a buffer after its call had ended.
 ///
 /// Returns whose contributions each owner left out. In the Hadamard basis that cannot be seen, and
-/// a result is only compared, approximately, when it is complete.
-DroppedBytes audit(const Collective& call, std::size_t block_bytes, bool rotated = false);
+/// a result is only compared, approximately, when it is complete. A call that went through
+/// two levels is checked against `layout`, and its owners are not known.
+DroppedBytes audit(const Collective& call, std::size_t block_bytes, bool rotated = false, const detail::HostLayout& layout = {});
 
 }  // namespace optireduce::sim

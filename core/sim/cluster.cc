@@ -1,6 +1,9 @@
 #include "core/sim/cluster.h"
 
+#include <algorithm>
 #include <numeric>
+
+#include "core/protocol/levels.h"
 
 namespace optireduce::sim {
 
@@ -20,7 +23,11 @@ detail::GroupId Cluster::open_group(detail::GroupConfig config, std::vector<int>
     hosts.resize(size());
     std::iota(hosts.begin(), hosts.end(), 0);
   }
-  const detail::GroupId id = next_group_++;
+  const detail::GroupId id = next_group_;
+  int most_levels = 1;
+  for (int rank = 0; rank < std::ssize(hosts); ++rank)
+    most_levels = std::max(most_levels, detail::count_levels(config.layout, rank));
+  next_group_ += most_levels;
   config.geometry.ranks = static_cast<int>(hosts.size());
   config.geometry.block_bytes = block_bytes_;
   for (config.rank = 0; config.rank < config.geometry.ranks; ++config.rank) {

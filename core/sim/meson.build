@@ -12,6 +12,7 @@ sim_library = shared_library(
   'scenario.cc',
   'scheduler.cc',
   'trial.cc',
+  'two_level_audit.cc',
   dependencies: core_dep,
   link_args: bind_locally,
 )

@@ -130,6 +130,14 @@ Scenario::Group draw_group(Random& random, int hosts, bool everyone) {
   return group;
 }
 
+void draw_layout(Random& random, Scenario::Group& group) {
+  std::vector<int> labels(group.hosts.size());
+  const int hosts = random.pick({1, 1, 1, 2, 2, 3});
+  for (int& label : labels) label = static_cast<int>(random.between(1, hosts));
+  group.config.layout = detail::HostLayout(labels);
+  group.config.two_level_from_bytes = random.pick<std::size_t>({0, 40 << 10});
+}
+
 }  // namespace
 
 Scenario Scenario::draw(std::uint64_t seed) {
@@ -149,6 +157,7 @@ Scenario Scenario::draw(std::uint64_t seed) {
                                 static_cast<int>(random.between(0, hosts - 1)), at,
                                 random.up_to(scenario.heals_at - at)});
   }
+  for (Group& group : scenario.groups) draw_layout(random, group);
   return scenario;
 }
 
@@ -159,7 +168,7 @@ std::string Scenario::describe() const {
   for (const Group& group : groups) {
     text << "; " << group.steps.size() << " calls on " << group.hosts.size() << " ranks"
          << (group.strict ? ", strict" : "") << (group.config.hadamard_seed ? ", Hadamard" : "")
-         << (group.config.send_timer ? ", send timer" : "");
+         << (group.config.send_timer ? ", send timer" : "") << (group.config.layout.nested() ? ", two levels" : "");
   }
   return text.str();
 }

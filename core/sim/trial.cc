@@ -158,7 +158,7 @@ class Trial {
           any_entry(step, inexact) && !schedule.tiny() && schedule.tensor_bytes() > 32 << 10;
       const bool rotated = bounded && run.plan.config.hadamard_seed &&
                            step.spec.kind == detail::CallKind::kAllreduce;
-      const DroppedBytes dropped = audit(run.calls[index], cluster_.block_bytes(), rotated);
+      const DroppedBytes dropped = audit(run.calls[index], cluster_.block_bytes(), rotated, run.plan.config.layout);
       if (bounded && !run.plan.strict)
         (any_entry(step, timed) ? timed_budget : untimed_budget).add(schedule, dropped);
       const bool cuttable = bounded && (any_entry(step, timed) || index >= 200);
@@ -188,6 +188,8 @@ class Trial {
     coverage_.cut += report.dropped > 0 ? 1 : 0;
     coverage_.cut_without_timeout += report.dropped > 0 && !any_entry(step, timed) ? 1 : 0;
     coverage_.may_differ += report.ranks_may_differ ? 1 : 0;
+    coverage_.two_level += outcome->two_level ? 1 : 0;
+    coverage_.two_level_cut += outcome->two_level && report.dropped > 0 ? 1 : 0;
     coverage_.failed += outcome->error.empty() ? 0 : 1;
   }
 
@@ -198,7 +200,8 @@ class Trial {
         std::max({plan.config.geometry.window_bytes, least_window, std::size_t{64 << 10}});
     // Strict ranks wait for nobody, so they may be ahead by any number of calls.
     const std::size_t ahead = plan.strict ? plan.steps.size() : 2;
-    return 2 * window + ahead * std::min<std::size_t>(window, 1 << 20);
+    const std::size_t levels = plan.config.layout.nested() ? 3 : 1;
+    return levels * (2 * window + ahead * std::min<std::size_t>(window, 1 << 20));
   }
 
   void check_host(int index) {

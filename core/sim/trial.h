@@ -8,10 +8,12 @@ namespace optireduce::sim {
 
 /// What trials have exercised, so that a set of seeds can be seen to prove something.
 struct Coverage {
-  std::uint64_t calls = 0;  ///< Counted once for each rank, like the four below.
+  std::uint64_t calls = 0;  ///< Counted once for each rank, like the six below.
   std::uint64_t cut = 0;
   std::uint64_t cut_without_timeout = 0;
   std::uint64_t may_differ = 0;
+  std::uint64_t two_level = 0;
+  std::uint64_t two_level_cut = 0;
   std::uint64_t failed = 0;
   std::uint64_t hosts_that_staged = 0;
   std::uint64_t warnings = 0;

@@ -65,6 +65,7 @@ struct Settings {
   bool hadamard = false;                             ///< OPTIREDUCE_HADAMARD
 
   std::string file_prefix;  ///< GLOO_DPDK_FILE_PREFIX
+  bool flat = false;        ///< OPTIREDUCE_FLAT
 
   /// Throws an Error that names the variable, its value and what is allowed.
   static Settings from_environment();

@@ -13,6 +13,10 @@
 
 namespace optireduce {
 
+namespace detail {
+struct Hosts;
+}  // namespace detail
+
 struct Reduction {
   DataType type = DataType::kFloat32;
   ReduceOp op = ReduceOp::kSum;
@@ -68,6 +72,7 @@ class Communicator {
   void abort();
 
  private:
+  friend struct detail::Hosts;
   class Impl;
   std::unique_ptr<Impl> impl_;
 };

@@ -45,6 +45,7 @@ struct Stats {
   std::uint64_t packets_foreign = 0;  ///< Well formed, but from another job or an earlier run.
   std::vector<PeerStats> peers;       ///< For the groups that are open now.
   Percentiles latency_ms;             ///< From making a call to its completion.
+  std::uint64_t ops_two_level = 0;    ///< Calls that were reduced inside each host first.
 };
 
 Stats stats();

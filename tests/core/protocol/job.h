@@ -46,6 +46,7 @@ class Job {
                int spare_ports = 0)
       : cluster(config, spare_ports),
         group(cluster.open_group(settings)),
+        layout_(settings.layout),
         rotates_(settings.hadamard_seed.has_value()) {}
 
   Cluster cluster;
@@ -74,7 +75,7 @@ class Job {
   DroppedBytes finish(const Collective& call) {
     require(clock().run_until([&] { return call.done(); }, 10min), "the call never ended");
     for (int rank = 0; rank < cluster.size(); ++rank) EXPECT_EQ(call.outcome(rank)->error, "");
-    return audit(call, cluster.block_bytes(), rotates_ && call.outcome(0)->bounded);
+    return audit(call, cluster.block_bytes(), rotates_ && call.outcome(0)->bounded, layout_);
   }
 
   struct Summary {
@@ -102,6 +103,7 @@ class Job {
   }
 
  private:
+  detail::HostLayout layout_;
   bool rotates_;
   std::uint64_t seed_ = 0;
   std::deque<Collective> calls_;

@@ -7,6 +7,7 @@ protocol_test = executable(
   'schedule_test.cc',
   'timeout_test.cc',
   'transport_test.cc',
+  'two_level_test.cc',
   dependencies: [test_deps, sim_dep],
   override_options: test_options,
 )

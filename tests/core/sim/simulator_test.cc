@@ -16,6 +16,7 @@ TEST(Simulator, EveryPromiseHoldsOverSeededFaults) {
   EXPECT_GT(seen.cut, 1000);
   EXPECT_GT(seen.cut_without_timeout, 0);
   EXPECT_GT(seen.may_differ, 100);
+  EXPECT_GT(seen.two_level, 1000);
   EXPECT_GT(seen.failed, 100);
   EXPECT_GT(seen.hosts_that_staged, 100);
   EXPECT_GT(seen.warnings, 10);

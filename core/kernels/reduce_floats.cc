@@ -94,7 +94,9 @@ HWY_INLINE std::size_t reduce_steps(D d, std::byte* out, Sources sources, std::s
     hn::Vec<D> totals[kVectors];
     load_step<Format>(d, sources.front() + at, totals);
     // The CPU learns a stride for each load instruction, so each source should have its own.
+#if !HWY_IS_ASAN && !HWY_IS_TSAN  // Unrolled, their checks take many minutes to compile.
 #pragma GCC unroll 8
+#endif
     for (const std::byte* source : sources.subspan(1)) {
       hn::Vec<D> values[kVectors];
       load_step<Format>(d, source + at, values);

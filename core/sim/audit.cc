@@ -33,7 +33,7 @@ std::vector<std::byte> reduction_of(const Collective& call, const Ranks& ranks, 
   const detail::CallSpec& spec = call.spec();
   std::vector<std::byte> result(extent.bytes);
   detail::reduce(result.data(), sources, extent.bytes / size_of(spec.type), spec.type, spec.op,
-rescaling(call, static_cast<int>(ranks.size())));
+                 rescaling(call, static_cast<int>(ranks.size())));
   return result;
 }
 
@@ -114,7 +114,8 @@ detail::Scale rescaling(const Collective& call, int k) {
   return k < call.ranks() ? detail::Scale{call.ranks(), k} : detail::Scale{};
 }
 
-DroppedBytes audit(const Collective& call, std::size_t block_bytes, bool rotated, const detail::HostLayout& layout) {
+DroppedBytes audit(const Collective& call, std::size_t block_bytes, bool rotated,
+                   const detail::HostLayout& layout) {
   const detail::Schedule schedule = call.schedule(block_bytes);
   DroppedBytes dropped(call.ranks(), std::vector<std::size_t>(call.ranks()));
   const Collective::Outcome* agreed = nullptr;

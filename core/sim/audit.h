@@ -37,6 +37,7 @@ using DroppedBytes = std::vector<std::vector<std::size_t>>;
 /// Returns whose contributions each owner left out. In the Hadamard basis that cannot be seen, and
 /// a result is only compared, approximately, when it is complete. A call that went through
 /// two levels is checked against `layout`, and its owners are not known.
-DroppedBytes audit(const Collective& call, std::size_t block_bytes, bool rotated = false, const detail::HostLayout& layout = {});
+DroppedBytes audit(const Collective& call, std::size_t block_bytes, bool rotated = false,
+                   const detail::HostLayout& layout = {});
 
 }  // namespace optireduce::sim

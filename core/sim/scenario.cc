@@ -168,7 +168,8 @@ std::string Scenario::describe() const {
   for (const Group& group : groups) {
     text << "; " << group.steps.size() << " calls on " << group.hosts.size() << " ranks"
          << (group.strict ? ", strict" : "") << (group.config.hadamard_seed ? ", Hadamard" : "")
-         << (group.config.send_timer ? ", send timer" : "") << (group.config.layout.nested() ? ", two levels" : "");
+         << (group.config.send_timer ? ", send timer" : "")
+         << (group.config.layout.nested() ? ", two levels" : "");
   }
   return text.str();
 }

@@ -158,7 +158,8 @@ class Trial {
           any_entry(step, inexact) && !schedule.tiny() && schedule.tensor_bytes() > 32 << 10;
       const bool rotated = bounded && run.plan.config.hadamard_seed &&
                            step.spec.kind == detail::CallKind::kAllreduce;
-      const DroppedBytes dropped = audit(run.calls[index], cluster_.block_bytes(), rotated, run.plan.config.layout);
+      const DroppedBytes dropped =
+          audit(run.calls[index], cluster_.block_bytes(), rotated, run.plan.config.layout);
       if (bounded && !run.plan.strict)
         (any_entry(step, timed) ? timed_budget : untimed_budget).add(schedule, dropped);
       const bool cuttable = bounded && (any_entry(step, timed) || index >= 200);

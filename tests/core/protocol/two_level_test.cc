@@ -48,7 +48,8 @@ TEST(TwoLevel, ReducesOnAnyLayoutUnderLoss) {
            {0, 0, 1, 1}, {0, 1, 0}, {0, 0, 1, 1, 1}, {0, 1, 2, 2, 1, 2, 2}}) {
     Job job = job_on(hosts, {.loss = 0.02});
     for (const CallSpec& spec :
-         {floats(kLarge + 4), CallSpec{CallKind::kAllreduce, DataType::kInt64, ReduceOp::kAverage, 0, 40'001},
+         {floats(kLarge + 4),
+          CallSpec{CallKind::kAllreduce, DataType::kInt64, ReduceOp::kAverage, 0, 40'001},
           CallSpec{CallKind::kAllreduce, DataType::kBFloat16, ReduceOp::kMax, 0, 200'000}}) {
       const Collective& call = job.post_all(spec);
       job.finish(call);
@@ -62,7 +63,8 @@ TEST(TwoLevel, AHostOfTwoRanksSendsTheOtherHalfTheBytes) {
     Job job = job_on(layout);
     double bytes = 0;
     job.cluster.network().filter = [&](int from, int to, Datagram& datagram) {
-      if (from < 2 && to >= 2) bytes += static_cast<double>(datagram.size() - sizeof(detail::Header));
+      if (from < 2 && to >= 2)
+        bytes += static_cast<double>(datagram.size() - sizeof(detail::Header));
       return true;
     };
     job.run(floats(kLarge));
@@ -74,8 +76,9 @@ TEST(TwoLevel, AHostOfTwoRanksSendsTheOtherHalfTheBytes) {
 
 TEST(TwoLevel, SmallCallsAndFloat16AveragesStayFlat) {
   Job job = job_on({0, 0, 1, 1});
-  for (const CallSpec& spec : {floats(100 << 10), floats(kLarge, CallKind::kReduceScatter),
-                               CallSpec{CallKind::kAllreduce, DataType::kFloat16, ReduceOp::kAverage, 0, kLarge}}) {
+  for (const CallSpec& spec :
+       {floats(100 << 10), floats(kLarge, CallKind::kReduceScatter),
+        CallSpec{CallKind::kAllreduce, DataType::kFloat16, ReduceOp::kAverage, 0, kLarge}}) {
     const Collective& call = job.post_all(spec);
     job.finish(call);
     EXPECT_FALSE(went_two_level(call));
@@ -174,7 +177,8 @@ TEST(TwoLevel, PiecesOfALateHostAreRescaledByRanks) {
   std::vector<CallReport> reports;
   for (int rank = 0; rank < 4; ++rank) {
     for (int piece = 0; piece < (rank == 3 ? 3 : 1); ++piece) {
-      auto* const data = reinterpret_cast<std::byte*>(buffers.emplace_back(spec.count, rank == 3 ? 1 : 3).data());
+      auto* const data =
+          reinterpret_cast<std::byte*>(buffers.emplace_back(spec.count, rank == 3 ? 1 : 3).data());
       job.clock().after(rank == 3 ? 1s : 0s, [&, rank, piece, data] {
         job.cluster.host(rank).post(
             job.group, {spec, {Mode::kBounded, 20ms}, data, data, 1min, piece},
@@ -186,8 +190,10 @@ TEST(TwoLevel, PiecesOfALateHostAreRescaledByRanks) {
   EXPECT_EQ(reports.size(), 3);
   job.clock().run_for(1s);
   ASSERT_EQ(reports.size(), 6);
-  for (const CallReport& report : reports) EXPECT_THAT(report, testing::FieldsAre(4 * spec.count, spec.count, false));
-  for (const std::vector<float>& buffer : buffers) EXPECT_EQ(buffer, std::vector<float>(spec.count, 4));
+  for (const CallReport& report : reports)
+    EXPECT_THAT(report, testing::FieldsAre(4 * spec.count, spec.count, false));
+  for (const std::vector<float>& buffer : buffers)
+    EXPECT_EQ(buffer, std::vector<float>(spec.count, 4));
 }
 
 }  // namespace

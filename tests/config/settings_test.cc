@@ -59,6 +59,7 @@ TEST(Settings, EachVariableReachesItsField) {
   EXPECT_EQ(settings_with("OPTIREDUCE_BOUNDED", "none").bounded, BoundedCalls::kNone);
   EXPECT_TRUE(settings_with("OPTIREDUCE_STRICT", "1").strict);
   EXPECT_TRUE(settings_with("OPTIREDUCE_HADAMARD", "1").hadamard);
+  EXPECT_TRUE(settings_with("OPTIREDUCE_FLAT", "1").flat);
   EXPECT_EQ(settings_with("OPTIREDUCE_THREADS", "16").threads, 16);
 }
 

@@ -54,6 +54,13 @@ def test_every_contender_is_timed_and_drawn(compare, tmp_path, script, arguments
     assert (tmp_path / picture).read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.usefixtures("_peers")
+def test_both_forms_are_timed_on_shared_hosts(compare):
+    medians = compare("levels", "--ranks 3 --kib 256 --calls 1 --turns 1")[str(256 << 10)]
+    assert list(medians) == ["Gloo", "Open MPI", "Flat", "Two levels"]
+    assert min(medians.values()) > 0
+
+
 def test_the_sweep_covers_odd_sizes_and_every_collective(compare):
     rows = compare("cliffs", "--max-ranks 2 --max-bytes 8")
     sizes = {

@@ -152,14 +152,20 @@ def test_tuning_shortens_the_retransmit_timer_of_tcp(lab, tuning, tuned):
     assert (floor_us < 30_000) if tuned else (tcp["timer_us"] >= 200_000)
 
 
+def test_hosts_take_runs_of_ranks(lab):
+    source = 'say([rank, int(open("/sys/class/net/eth0/address").read()[-3:]) - 1])'
+    places = said(lab, "--ranks", "5", "--hosts", "2", *python(source))
+    assert sorted(places) == [[0, 0], [1, 0], [2, 0], [3, 1], [4, 1]]
+
+
 @pytest.mark.usefixtures("mpirun")
 def test_mpirun_puts_each_rank_on_its_host(lab):
     source = """
         mac = open("/sys/class/net/eth0/address").read().strip()
         say([rank, int(os.environ["OMPI_COMM_WORLD_RANK"]), int(mac[-2:]) - 1, *sys.argv[1:]])
     """
-    hosts = said(lab, "--ranks", "3", "--mpi", *python(source), "a b", "-n")
-    assert sorted(hosts) == [[rank, rank, rank, "a b", "-n"] for rank in range(3)]
+    hosts = said(lab, "--ranks", "3", "--hosts", "2", "--mpi", *python(source), "a b", "-n")
+    assert sorted(hosts) == [[rank, rank, rank // 2, "a b", "-n"] for rank in range(3)]
 
 
 @pytest.mark.usefixtures("mpirun")
@@ -231,6 +237,8 @@ def test_without_root_it_gives_the_remedy(lab_program):
     ("arguments", "complaint"),
     [
         ("--ranks 0 -- true", "--ranks"),
+        ("--ranks 2 --hosts 3 -- true", "--hosts: is more than --ranks"),
+        ("--ranks 4 --hosts 2 --dpdk -- true", "each rank needs a host of its own"),
         ("--rate 5 -- true", "--rate"),
         ("--loss 5 -- true", "--loss"),
         ("--loss 100% -- true", "--loss"),

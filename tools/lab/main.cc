@@ -20,9 +20,11 @@ constexpr std::uint16_t kMasterPort = 29500;
 
 void add_network_options(CLI::App& app, NetworkSpec& spec) {
   const std::map<std::string, double> rate_units{{"kbit", 1e3}, {"mbit", 1e6}, {"gbit", 1e9}};
-  app.add_option("--ranks", spec.hosts, "How many ranks, each on a host of its own")
+  app.add_option("--ranks", spec.ranks, "How many ranks")
       ->check(CLI::Range(1, NetworkSpec::kMaxHosts))
       ->capture_default_str();
+  app.add_option("--hosts", spec.hosts, "How many hosts they share; by default each has its own")
+      ->check(CLI::Range(1, NetworkSpec::kMaxHosts));
   CLI::Option* const rate =
       app.add_option("--rate", spec.rate_bits_per_s, "Each link's rate, such as 100mbit or 1gbit")
           ->transform(CLI::AsNumberWithUnit(
@@ -49,16 +51,23 @@ void add_network_options(CLI::App& app, NetworkSpec& spec) {
   app.add_flag("--dpdk", spec.dpdk, "Set GLOO_DPDK_CONFIG to a dpdk.cfg that lists the hosts");
 }
 
+void settle_hosts(const CLI::App& app, NetworkSpec& spec) {
+  if (app.count("--hosts") == 0) spec.hosts = spec.ranks;
+  if (spec.hosts > spec.ranks) throw CLI::ValidationError("--hosts", "is more than --ranks");
+  if (spec.dpdk && spec.hosts < spec.ranks)
+    throw CLI::ValidationError("--hosts", "under --dpdk, each rank needs a host of its own");
+}
+
 int run_in_lab(const NetworkSpec& spec, const Command& command) {
   const Network network(spec);
   const Descriptor dpdk_config = memory_file(network.dpdk_config());
   if (spec.dpdk) setenv("GLOO_DPDK_CONFIG", dpdk_config.path().c_str(), 1);
   const Job job{.command = command,
-                .ranks = spec.hosts,
+                .ranks = spec.ranks,
                 .master_address = Network::address_of(0),
                 .master_port = kMasterPort,
                 .interface = Network::kInterface,
-                .prepare = [&](int rank) { network.enter(rank); }};
+                .prepare = [&](int rank) { network.enter(network.host_of(rank)); }};
   return spec.mpi ? run_with_mpirun(job, network) : run_job(job);
 }
 
@@ -85,6 +94,7 @@ int run(int argc, char** argv) {
   const Command command(dashes == end ? end : dashes + 1, end);
   app.callback([&] {
     if (check != command.empty()) throw CLI::ValidationError("give either -- COMMAND or --check");
+    settle_hosts(app, spec);
   });
   if (const auto status = parse(app, static_cast<int>(dashes - argv), argv)) return *status;
   if (!host.empty()) run_in_host(host, command);

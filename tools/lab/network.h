@@ -11,6 +11,7 @@ namespace optireduce::tools {
 struct NetworkSpec {
   static constexpr int kMaxHosts = 250;
 
+  int ranks = 2;
   int hosts = 2;
   int mtu = 1500;
   double rate_bits_per_s = 0;           ///< Of each link, each way; 0 for no limit.
@@ -30,6 +31,8 @@ class Network {
   explicit Network(const NetworkSpec& spec);
 
   static std::string address_of(int host);
+  /// Each host takes a run of ranks, as under torchrun.
+  int host_of(int rank) const { return rank * spec_.hosts / spec_.ranks; }
   void enter(int host) const { hosts_[host].enter(); }
   void enter_switch() const { switch_.enter(); }
   std::string path_of(int host) const { return hosts_[host].path(); }

@@ -1,0 +1,62 @@
+"""Compares the two-level allreduce with the flat one, on hosts of several ranks."""
+
+from collections import defaultdict
+from math import ceil
+
+from contest import timing_of
+from lab import Network, make_parser, ms_text, positive, print_table, save, size_text, time_calls
+
+SIZES_KIB = [256, 1 << 10, 25 << 10]
+# A job is flat or it is not, so a turn takes two. By OPTIREDUCE_FLAT: backends, and their names.
+JOBS = {
+    "1": {"gloo": "Gloo", "mpi": "Open MPI", "optireduce": "Flat"},
+    "0": {"optireduce": "Two levels"},
+}
+CONTENDERS = [name for names in JOBS.values() for name in names.values()]
+
+
+def medians_ms(
+    launcher: list[str], sizes: list[int], calls: int, turns: int
+) -> dict[int, dict[str, float]]:
+    samples_us: dict[tuple[int, str], list[float]] = defaultdict(list)
+    for _ in range(turns):
+        for flat, names in JOBS.items():
+            options = [f"--backend={','.join(names)}", f"--iters={ceil(calls / turns)}"]
+            options += ["--turns=1", "--warmup_iters=2", "--samples"]
+            job = [*launcher, "env", f"OPTIREDUCE_FLAT={flat}"]
+            for row in time_calls(job, sizes, *options):
+                samples_us[row["size"], names[row["backend"]]] += row["samples_us"]
+    return {
+        size: {name: timing_of(samples_us[size, name])["p50"] for name in CONTENDERS}
+        for size in sizes
+    }
+
+
+def main() -> None:
+    parser = make_parser("levels", __doc__, Network(rate="1gbit", mtu=9000))
+    parser.add_argument("--ranks", type=positive, default=4, help="in all")
+    parser.add_argument("--hosts", type=positive, default=2, help="that the ranks share")
+    parser.add_argument("--loss", default="0%", help="the share of packets lost between hosts")
+    parser.add_argument("--kib", type=positive, nargs="+", default=SIZES_KIB, help="the sizes")
+    parser.add_argument("--calls", type=positive, default=21, help="for each figure")
+    parser.add_argument("--turns", type=positive, default=3, help="for each contender")
+    arguments = parser.parse_args()
+    if not 1 < arguments.hosts < arguments.ranks:
+        parser.error("two levels need at least 2 --hosts, and more --ranks than hosts")
+
+    network = Network(arguments.ranks, arguments.rate, arguments.loss, arguments.mtu)
+    print(f"{arguments.hosts} hosts, {network}, {arguments.loss} loss. Median, in ms", flush=True)
+    launcher = network.launcher(f"--hosts={arguments.hosts}", "--mpi")
+    sizes = [kib << 10 for kib in arguments.kib]
+    results = medians_ms(launcher, sizes, arguments.calls, arguments.turns)
+
+    rows = (
+        [size_text(size), *map(ms_text, ms.values()), f"{ms['Flat'] / ms['Two levels']:.2f}x"]
+        for size, ms in results.items()
+    )
+    print_table(["Size", *CONTENDERS, "Over flat"], rows)
+    save(arguments.output, "levels", results)
+
+
+if __name__ == "__main__":
+    main()

@@ -10,7 +10,7 @@
 #include <string>
 
 #include "core/link/cores.h"
-#include "dpdk/eal.h"
+#include "core/link/dpdk_module.h"
 #include "optireduce/error.h"
 #include "optireduce/log.h"
 

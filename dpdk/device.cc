@@ -5,14 +5,16 @@
 #include <rte_mbuf.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <mutex>
 #include <thread>
 
+#include "core/link/dpdk_module.h"
 #include "dpdk/af_packet.h"
 #include "dpdk/eal.h"
-#include "dpdk/steering.h"
 #include "optireduce/error.h"
+#include "optireduce/log.h"
 
 namespace optireduce::detail::dpdk {
 namespace {
@@ -21,9 +23,7 @@ using Kind = PortChoice::Kind;
 
 constexpr std::uint16_t kReceiveDescriptors = 2048;  // 240 us of 1500-byte frames at 100 Gb/s.
 constexpr std::uint16_t kSendDescriptors = 1024;
-constexpr unsigned kThreadCacheBuffers = 128;            // DPDK lets a cache swell to twice this.
-constexpr std::size_t kLargestGatheringSlot = 16 << 10;  // Buffers grow with it.
-constexpr std::size_t kFrameOverhead = RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN + 2 * RTE_VLAN_HLEN;
+constexpr unsigned kThreadCacheBuffers = 128;  // DPDK lets a cache swell to twice this.
 
 std::mutex hotplug_mutex;  // DPDK does not guard its lists of devices.
 
@@ -37,31 +37,43 @@ std::uint16_t first_port_of(const std::string& devargs) {
   return id;
 }
 
-// A driver that sets no max_mtu leaves it at 65535, and its frame limit decides.
-std::size_t max_mtu_of(const rte_eth_dev_info& info) {
-  return info.max_mtu != UINT16_MAX ? info.max_mtu
-                                    : info.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN;
+// Intel's virtual functions ask for this when their physical one was reset.
+int warn_of_reset(std::uint16_t id, rte_eth_event_type /*event*/, void* /*ours*/, void* /*its*/) {
+  std::array<char, RTE_ETH_NAME_MAX_LEN> name{};
+  rte_eth_dev_get_name_by_port(id, name.data());
+  log(LogLevel::kWarning, "the NIC " + std::string(name.data()) +
+                              " asks to be reset, and may carry nothing until it is; if calls "
+                              "time out, make the groups again or restart the job");
+  return 0;
 }
 
 }  // namespace
 
 Device::Device(const PortChoice& choice) : choice_(choice) {
   const std::lock_guard lock(hotplug_mutex);
-  const std::vector<int> before = list_packet_sockets();
+  if (first_port_of(choice_.devargs) != RTE_MAX_ETHPORTS) {
+    throw Error("DPDK in this process already has the " + choice_.label +
+                "; if the program starts DPDK itself, have it leave that device out");
+  }
+  const std::vector<int> before = list_driver_files();
   check(rte_dev_probe(choice_.devargs.c_str()), "open");
   id_ = first_port_of(choice_.devargs);
   check(rte_eth_dev_info_get(id_, &info_), "find an Ethernet port on");
   const std::size_t slot_bytes =
       choice.kind == Kind::kPacket ? PacketRing(choice.mtu).slot_bytes : 0;
-  for (const int fd : list_packet_sockets()) {
-    if (std::ranges::count(before, fd) == 0) packet_sockets_.emplace_back(fd, slot_bytes);
+  for (const int fd : list_driver_files()) {
+    if (std::ranges::count(before, fd) != 0) continue;
+    files_.emplace_back(fd);
+    if (is_packet_socket(fd)) packet_sockets_.emplace_back(fd, slot_bytes);
   }
+  rte_eth_dev_callback_register(id_, RTE_ETH_EVENT_INTR_RESET, warn_of_reset, nullptr);
 }
 
 Device::~Device() {
   const std::lock_guard lock(hotplug_mutex);
   const DriverMessages unwanted;
-  packet_sockets_.clear();
+  files_.clear();
+  rte_eth_dev_callback_unregister(id_, RTE_ETH_EVENT_INTR_RESET, warn_of_reset, nullptr);
   rte_eth_dev_stop(id_);
   rte_eth_dev_close(id_);
   rte_dev_remove(info_.device);
@@ -74,20 +86,21 @@ MacAddress Device::mac() const {
 }
 
 void Device::start(const Plan& plan) {
-  // A NIC that the kernel also drives must give us our UDP ports and nothing else.
-  const bool steered = is_pci() && plan.kernel_needs_traffic && info_.if_index != 0;
-  if (steered) check(isolate(id_), "share with the kernel");
-  configure(plan.udp_ports.size(), steered);
-  create_queues(plan);
+  const std::optional<KernelSide> kernel = share_with_kernel(plan);
+  setup_ = Setup(choice_, info_, plan.udp_ports.size(), kernel);
+  check(rte_eth_dev_configure(id_, setup_.queues, setup_.queues, &setup_.config), "configure");
+  if (is_pci() && !kernel) set_mtu();
+  if (const auto interface = KernelSide::of(info_.if_index)) keep_receive_modes(id_, *interface);
   for (const PacketSocket& socket : packet_sockets_) socket.dedicate_to(plan.udp_ports);
-  if (choice_.promiscuous) rte_eth_promiscuous_enable(id_);  // Or starting would turn it off.
-  const int started = rte_eth_dev_start(id_);
-  if (started != 0 && is_memif_client(choice_)) {
-    throw LinkDown(choice_.label + " found no server; give one of the two ranks role=server");
-  }
-  check(started, "start");
-  for (std::size_t link = 0; steered && link < plan.udp_ports.size(); ++link) {
-    check(steer(id_, plan.udp_ports[link], link % queues_), "steer a UDP port on");
+
+  Descriptors descriptors{kReceiveDescriptors, kSendDescriptors};
+  check(rte_eth_dev_adjust_nb_rx_tx_desc(id_, &descriptors.receive, &descriptors.send),
+        "size the queues of");
+  create_pool(plan, descriptors);
+  start_queues(descriptors);
+  if (is_pci()) fit_queues_to_pool(descriptors);
+  for (std::size_t link = 0; kernel && kernel->in_use && link < plan.udp_ports.size(); ++link) {
+    check(steer(id_, plan.ip, plan.udp_ports[link], link % setup_.queues), "steer a UDP port on");
   }
 }
 
@@ -114,70 +127,81 @@ void Device::check(int result, const char* step) const {
               "; " + choice_.remedy + kOrUseUdp);
 }
 
-void Device::configure(std::size_t links, bool steered) {
-  const bool packet = choice_.kind == Kind::kPacket;
-  const std::uint64_t rss = info_.flow_type_rss_offloads & RTE_ETH_RSS_NONFRAG_IPV4_UDP;
-  if (packet || steered || rss != 0) {
-    queues_ = std::min<std::size_t>({links, info_.max_rx_queues, info_.max_tx_queues});
+// A NIC that the kernel is using must give us our UDP ports and nothing else.
+std::optional<KernelSide> Device::share_with_kernel(const Plan& plan) const {
+  std::optional<KernelSide> kernel = is_pci() ? KernelSide::of(info_.if_index) : std::nullopt;
+  if (!kernel) return kernel;
+  kernel->in_use |= plan.kernel_has_ip;  // Perhaps on a bond or a bridge above it.
+  if (kernel->in_use) check(isolate(id_), "share with the kernel");
+  if (kernel->in_use && !plan.kernel_has_ip) {
+    log(LogLevel::kWarning, "the kernel keeps ARP on " + kernel->name + " but lacks " +
+                                plan.ip.to_string() +
+                                ", so only DPDK ranks can find this one; in dpdk.cfg, give it the "
+                                "interface's own address");
   }
-  rte_eth_conf config{};
-  if (queues_ > 1 && rss != 0 && !steered) {
-    config.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
-    config.rx_adv_conf.rss_conf.rss_hf = rss;
-  }
-  // These two copy frames to and from a ring. They claim an MTU of 1500, yet carry what fits a
-  // slot.
-  const std::size_t memif_slot = memif_slot_bytes(choice_);
-  const bool copies = packet || memif_slot > RTE_ETHER_HDR_LEN;
-  mtu_ = packet
-             ? choice_.mtu
-             : std::min(choice_.mtu, copies ? memif_slot - RTE_ETHER_HDR_LEN : max_mtu_of(info_));
-  config.rxmode.mtu = copies ? RTE_ETHER_MTU : mtu_;
-  config.rxmode.offloads = info_.rx_offload_capa & RTE_ETH_RX_OFFLOAD_UDP_CKSUM;
-  config.txmode.offloads = info_.tx_offload_capa & RTE_ETH_TX_OFFLOAD_UDP_CKSUM;
-  if (config.txmode.offloads != 0) summer_ = Summer::kNic;
-  if (is_memif(choice_)) summer_ = Summer::kNobody;
-  gathers_ = copies && memif_slot <= kLargestGatheringSlot &&
-             (info_.tx_offload_capa & RTE_ETH_TX_OFFLOAD_MULTI_SEGS) != 0;
-  if (gathers_) config.txmode.offloads |= RTE_ETH_TX_OFFLOAD_MULTI_SEGS;
-  check(rte_eth_dev_configure(id_, queues_, queues_, &config), "configure");
+  return kernel;
 }
 
-void Device::create_queues(const Plan& plan) {
-  std::uint16_t receive = kReceiveDescriptors;
-  std::uint16_t send = kSendDescriptors;
-  check(rte_eth_dev_adjust_nb_rx_tx_desc(id_, &receive, &send), "size the queues of");
-  const std::size_t for_links =
-      plan.udp_ports.size() * (plan.buffers_per_link + 2 * kThreadCacheBuffers);
-  if (choice_.kind == Kind::kPacket) {  // It copies to and from its ring, and holds no buffers.
-    const PacketRing ring(mtu_);
-    receive_slots_ = ring.slots;
-    create_pool(for_links, ring.slot_bytes, plan.numa_node);
-  } else {
-    // Drivers round a buffer's size down to whole KiB, and some refuse less than 2.
-    // A memif joins a frame's segments in one slot only if buffers are larger than slots.
-    const std::size_t above_slot = gathers_ ? memif_slot_bytes(choice_) + 1 : 0;
-    const std::size_t frame_bytes =
-        RTE_ALIGN_CEIL(std::max(mtu_ + kFrameOverhead, above_slot), 2048);
-    receive_slots_ = receive;
-    create_pool(for_links + queues_ * (receive + send), frame_bytes, plan.numa_node);
+// ENA tells its device the MTU only in this call. A virtual function of ixgbe's claims jumbo frames
+// whatever its host allows, and only this call asks.
+void Device::set_mtu() {
+  int result = rte_eth_dev_set_mtu(id_, setup_.mtu);
+  if (result == -ENOTSUP) return;
+  if (result != 0 && setup_.mtu > RTE_ETHER_MTU) {
+    log(LogLevel::kWarning, "the " + choice_.label + " refuses an MTU of " +
+                                std::to_string(setup_.mtu) +
+                                ", so it gets 1500: " + explain(result));
+    setup_.mtu = RTE_ETHER_MTU;
+    result = rte_eth_dev_set_mtu(id_, setup_.mtu);
   }
-  for (std::uint16_t queue = 0; queue < queues_; ++queue) {
-    check(rte_eth_rx_queue_setup(id_, queue, receive, plan.numa_node, nullptr, pool()),
-          "set up a receive queue on");
-    check(rte_eth_tx_queue_setup(id_, queue, send, plan.numa_node, nullptr),
-          "set up a send queue on");
-  }
+  check(result, "set the MTU of");
 }
 
-void Device::create_pool(std::size_t buffers, std::size_t frame_bytes, int numa_node) {
+void Device::create_pool(const Plan& plan, Descriptors descriptors) {
+  std::size_t buffers = plan.udp_ports.size() * (plan.buffers_per_link + 2 * kThreadCacheBuffers);
+  // af_packet copies to and from its ring, and holds no buffers.
+  if (choice_.kind != Kind::kPacket) {
+    buffers += setup_.queues * (descriptors.receive + descriptors.send);
+  }
   pool_.reset(rte_pktmbuf_pool_create(unique_name("pool").c_str(), buffers, kThreadCacheBuffers, 0,
-                                      RTE_PKTMBUF_HEADROOM + frame_bytes, numa_node));
+                                      RTE_PKTMBUF_HEADROOM + setup_.buffer_bytes, plan.numa_node));
   if (pool_) return;
   // Each buffer also has headers, and DPDK's own tables and our rings take a few pages.
-  const std::size_t mib = (buffers * (frame_bytes + 512) >> 20) + 6;
-  throw Error("cannot make packet buffers on NUMA node " + std::to_string(numa_node) + ": " +
+  const std::size_t mib = (buffers * (setup_.buffer_bytes + 512) >> 20) + 6;
+  throw Error("cannot make packet buffers on NUMA node " + std::to_string(plan.numa_node) + ": " +
               explain(rte_errno) + ". " + hugepage_shortage(mib));
+}
+
+void Device::start_queues(Descriptors descriptors) {
+  const int node = pool_->socket_id;
+  for (std::uint16_t queue = 0; queue < setup_.queues; ++queue) {
+    check(rte_eth_rx_queue_setup(id_, queue, descriptors.receive, node, nullptr, pool()),
+          "set up a receive queue on");
+    check(rte_eth_tx_queue_setup(id_, queue, descriptors.send, node, nullptr),
+          "set up a send queue on");
+  }
+  const int started = rte_eth_dev_start(id_);
+  if (started != 0 && is_memif_client(choice_)) {
+    throw LinkDown(choice_.label + " found no server; give one of the two ranks role=server");
+  }
+  check(started, "start");
+  receive_slots_ =
+      choice_.kind == Kind::kPacket ? PacketRing(setup_.mtu).slots : descriptors.receive;
+}
+
+// No driver says how many buffers a receive queue takes, but once started it holds them.
+void Device::fit_queues_to_pool(Descriptors descriptors) {
+  const std::size_t held = rte_mempool_in_use_count(pool()) / setup_.queues;
+  if (held > descriptors.receive * 3U / 2) {
+    // vmxnet3 fills two rings. Sending would then drain the pool for good, because a driver frees
+    // what it has sent only when it is given more.
+    check(rte_eth_dev_stop(id_), "stop");
+    descriptors.receive /= 2;
+    start_queues(descriptors);
+  } else if (held != 0) {
+    // virtio accepts any number of descriptors, and then uses the hypervisor's, often 256.
+    receive_slots_ = std::min(receive_slots_, held);
+  }
 }
 
 }  // namespace optireduce::detail::dpdk

@@ -11,10 +11,11 @@
 #include <string>
 
 #include "core/clock.h"
-#include "dpdk/frame.h"
+#include "dpdk/driver_files.h"
 #include "dpdk/memif.h"
 #include "dpdk/packet_socket.h"
 #include "dpdk/port_choice.h"
+#include "dpdk/setup.h"
 #include "optireduce/error.h"
 
 namespace optireduce::detail::dpdk {
@@ -29,10 +30,11 @@ class LinkDown : public Error {
 class Device {
  public:
   struct Plan {
+    IpAddress ip;
     std::span<const std::uint16_t> udp_ports;  ///< One for each link.
     std::size_t buffers_per_link = 0;          ///< Beyond those that the device itself holds.
     int numa_node = 0;
-    bool kernel_needs_traffic = false;  ///< The kernel has the same address.
+    bool kernel_has_ip = false;
   };
 
   /// Probes it. Here and below, failure is an Error with the remedy.
@@ -55,30 +57,30 @@ class Device {
 
   // These are known once it has started.
 
-  std::uint16_t queues() const { return queues_; }
-  std::size_t mtu() const { return mtu_; }
+  const Setup& setup() const { return setup_; }
   std::size_t receive_slots() const { return receive_slots_; }  ///< In each queue.
-  Summer summer() const { return summer_; }
-  /// Whether a frame may have its payload in the caller's memory, as a second segment. That takes a
-  /// driver which is done with it when the burst returns.
-  bool gathers() const { return gathers_; }
   rte_mempool* pool() const { return pool_.get(); }
 
  private:
+  struct Descriptors {
+    std::uint16_t receive;
+    std::uint16_t send;
+  };
+
   void check(int result, const char* step) const;
-  void configure(std::size_t links, bool steered);
-  void create_queues(const Plan& plan);
-  void create_pool(std::size_t buffers, std::size_t frame_bytes, int numa_node);
+  std::optional<KernelSide> share_with_kernel(const Plan& plan) const;
+  void set_mtu();
+  void create_pool(const Plan& plan, Descriptors descriptors);
+  void start_queues(Descriptors descriptors);
+  void fit_queues_to_pool(Descriptors descriptors);
 
   PortChoice choice_;
   std::uint16_t id_ = RTE_MAX_ETHPORTS;
   rte_eth_dev_info info_{};
-  std::uint16_t queues_ = 1;
-  std::size_t mtu_ = 0;
+  Setup setup_;
   std::size_t receive_slots_ = 0;
-  Summer summer_ = Summer::kSoftware;
-  bool gathers_ = false;
   std::unique_ptr<rte_mempool, void (*)(rte_mempool*)> pool_{nullptr, rte_mempool_free};
+  std::deque<KeptFromChildren> files_;
   std::deque<PacketSocket> packet_sockets_;  // If its driver is af_packet.
   std::optional<InterruptPause> pause_;
 };

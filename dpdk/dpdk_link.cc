@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "core/link/dpdk_module.h"
 #include "core/link/interface.h"
 #include "dpdk/eal.h"
 #include "optireduce/error.h"
@@ -18,9 +19,10 @@ std::string describe(Summer summer) {
 }
 
 std::string describe(const Device& device) {
-  return device.choice().label + ", MTU " + std::to_string(device.mtu()) + ", " +
-         std::to_string(device.queues()) + " queue(s), " + describe(device.summer()) +
-         (device.gathers() ? ", multi-segment sends" : "") + ", buffers on NUMA node " +
+  const Setup& setup = device.setup();
+  return device.choice().label + ", MTU " + std::to_string(setup.mtu) + ", " +
+         std::to_string(setup.queues) + " queue(s), " + describe(setup.summer) +
+         (setup.gathers ? ", multi-segment sends" : "") + ", buffers on NUMA node " +
          std::to_string(device.pool()->socket_id);
 }
 
@@ -32,7 +34,7 @@ DpdkLink::DpdkLink(std::shared_ptr<Shared> shared, std::size_t index)
       index_(index),
       twin_(shared_->twins.empty() ? nullptr : shared_->twins[index].get()) {
   const Station self = port_.station(index);
-  const std::size_t datagram_bytes = max_datagram_bytes(port_.device().mtu(), self.ip);
+  const std::size_t datagram_bytes = max_datagram_bytes(port_.device().setup().mtu, self.ip);
   info_ = {.transport = "dpdk",
            .description = describe(port_.device()),
            .endpoint = {self.ip, self.port, port_.device().is_pci()},
@@ -67,7 +69,7 @@ void DpdkLink::add_peer(PeerId peer, const Endpoint& endpoint) {
                 "; add " + endpoint.ip.to_string() + "=<its MAC address>");
   }
   writers_[peer].emplace(port_.station(index_), Station{*mac, endpoint.ip, endpoint.port},
-                         port_.device().summer());
+                         port_.device().setup().summer);
 }
 
 void DpdkLink::add_local_peer(PeerId peer, const Endpoint& endpoint) {
@@ -98,7 +100,7 @@ void DpdkLink::send(std::span<const Outgoing> batch) {
 
 // Has the driver read the payloads where they lie, and returns how many datagrams it took.
 std::size_t DpdkLink::send_gathered(std::span<const Outgoing> burst) {
-  if (!port_.device().gathers() || !backlog_.empty()) return 0;
+  if (!port_.device().setup().gathers || !backlog_.empty()) return 0;
   const std::size_t count =
       std::ranges::find_if(
           burst, [&](const Outgoing& each) { return each.size() > info_.max_datagram_bytes; }) -
@@ -147,16 +149,17 @@ void DpdkLink::write_headers(const Outgoing& datagram, rte_mbuf* frame) {
   frame->pkt_len = frame->data_len = kFrameHeaderBytes + datagram.header.size();
   frame->l2_len = sizeof(rte_ether_hdr);
   frame->l3_len = sizeof(rte_ipv4_hdr);
-  if (port_.device().summer() == Summer::kNic)
+  if (port_.device().setup().summer == Summer::kNic)
     frame->ol_flags |= RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_UDP_CKSUM;
   writers_[datagram.peer].value().write_headers(datagram, bytes_of(frame).data());
 }
 
 void DpdkLink::transmit() {
-  if (backlog_.empty()) return;
-  const std::size_t taken = port_.transmit(index_, backlog_);
-  backlog_.erase(backlog_.begin(), backlog_.begin() + taken);
-  needs_push_ = true;
+  for (std::size_t taken = Port::kBurst; taken == Port::kBurst && !backlog_.empty();) {
+    taken = port_.transmit(index_, backlog_);
+    backlog_.erase(backlog_.begin(), backlog_.begin() + taken);
+    needs_push_ = true;
+  }
 }
 
 bool DpdkLink::flush() {
@@ -171,7 +174,9 @@ std::span<const Bytes> DpdkLink::receive() {
   rte_pktmbuf_free_bulk(held_.data(), held_count_);
   held_count_ = port_.receive(index_, held_);
   received_.clear();
-  for (const rte_mbuf* frame : std::span(held_).first(held_count_)) {
+  for (rte_mbuf* frame : std::span(held_).first(held_count_)) {
+    // e1000 uses a power of two of each buffer, so a jumbo frame comes in two.
+    if (rte_pktmbuf_linearize(frame) != 0) continue;
     const auto datagram = read_datagram(bytes_of(frame), info_.endpoint.ip, checksum_rule(*frame));
     if (datagram) received_.push_back(*datagram);
   }

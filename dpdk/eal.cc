@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "config/text.h"
+#include "core/link/dpdk_module.h"
 #include "core/link/hugepages.h"
 #include "core/link/posix.h"
 #include "optireduce/error.h"
@@ -49,13 +50,15 @@ ssize_t on_message(void* /*cookie*/, const char* data, std::size_t size) {
 }
 
 // Returns why it failed, or nothing.
-std::string initialize(int core, std::size_t mib) {
+std::string initialize(int core, std::size_t mib, bool physical_addresses) {
   std::vector<std::string> words{
       "optireduce", "--lcores=0@" + std::to_string(core), "--no-telemetry", "--log-level=error",
       // No mount is needed, no file is left behind, and ranks on one host do not collide.
       "--in-memory", "--single-file-segments",
       // With an empty allow-list DPDK would take every NIC that it can. This is the host bridge.
       "--allow=0000:00:00.0"};
+  // It sees no NIC yet, and so picks virtual addresses on any host that has IOMMU groups.
+  if (physical_addresses) words.emplace_back("--iova-mode=pa");
   std::vector<char*> argv;
   argv.reserve(words.size());
   for (std::string& word : words) argv.push_back(word.data());
@@ -63,12 +66,16 @@ std::string initialize(int core, std::size_t mib) {
   rte_openlog_stream(::fopencookie(nullptr, "w", {.write = on_message}));
   const DriverMessages messages;
   if (rte_eal_init(static_cast<int>(argv.size()), argv.data()) >= 0) return {};
-  return "DPDK did not start: " + explain(rte_errno) + ". " + hugepage_shortage(mib);
+  const int error = rte_errno;
+  return "DPDK did not start: " + explain(error) + ". " +
+         (physical_addresses && error == EINVAL
+              ? "A NIC with no IOMMU needs physical addresses: run as root, or with CAP_SYS_ADMIN"
+              : hugepage_shortage(mib));
 }
 
 }  // namespace
 
-void start_eal(int core, int threads) {
+void start_eal(int core, int threads, bool physical_addresses) {
   static std::mutex mutex;
   static std::string failure;  // DPDK allows one attempt.
   static std::optional<std::uint64_t> started_in;
@@ -77,7 +84,7 @@ void start_eal(int core, int threads) {
     const std::size_t mib = kHugepageMibPerThread * threads;
     if (Hugepages::read().free_mib == 0) throw Error(hugepage_shortage(mib));
     // On a thread of its own, because rte_eal_init pins its caller.
-    failure = std::async(std::launch::async, initialize, core, mib).get();
+    failure = std::async(std::launch::async, initialize, core, mib, physical_addresses).get();
   }
   if (!failure.empty()) throw Error(failure);
   // Hugepages stay shared across a fork, so the child would allocate its parent's memory.

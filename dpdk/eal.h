@@ -5,11 +5,9 @@
 
 namespace optireduce::detail::dpdk {
 
-inline constexpr const char* kOrUseUdp = ", or set OPTIREDUCE_TRANSPORT=udp";
-
 /// Starts DPDK's environment unless the process already has, for good. Its own threads keep off
-/// `core`. Throws an Error with the remedy.
-void start_eal(int core, int threads);
+/// `core`. `physical_addresses` is for a NIC with no IOMMU. Throws an Error with the remedy.
+void start_eal(int core, int threads, bool physical_addresses);
 
 /// For an error message: that `mib` of hugepages are needed, how much is free, and the remedy.
 std::string hugepage_shortage(std::size_t mib);

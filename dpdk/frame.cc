@@ -23,6 +23,7 @@ struct ArpFrame {
   rte_ether_hdr ethernet;
   rte_arp_hdr arp;
 };
+static_assert(sizeof(ArpFrame) == kArpFrameBytes);
 
 constexpr std::size_t kUdpOffset = offsetof(UdpFrame, udp);
 constexpr std::uint8_t kTimeToLive = 64;
@@ -99,7 +100,6 @@ void FrameWriter::resize(std::size_t datagram_bytes) {
   headers.ip.total_length = rte_cpu_to_be_16(sizeof(rte_ipv4_hdr) + udp_bytes);
   headers.ip.hdr_checksum = 0;
   headers.ip.hdr_checksum = rte_ipv4_cksum(&headers.ip);
-  if (summer_ == Summer::kNic) headers.udp.dgram_cksum = rte_ipv4_phdr_cksum(&headers.ip, 0);
   std::memcpy(headers_.data(), &headers, sizeof(headers));
   datagram_bytes_ = datagram_bytes;
 }
@@ -140,6 +140,7 @@ bool answer_arp(std::span<std::byte> frame, const Station& self) {
   rte_arp_hdr& arp = headers->arp;
   if (rte_be_to_cpu_16(arp.arp_hardware) != RTE_ARP_HRD_ETHER ||
       rte_be_to_cpu_16(arp.arp_protocol) != RTE_ETHER_TYPE_IPV4 ||
+      arp.arp_hlen != RTE_ETHER_ADDR_LEN || arp.arp_plen != sizeof(rte_be32_t) ||
       rte_be_to_cpu_16(arp.arp_opcode) != RTE_ARP_OP_REQUEST ||
       arp.arp_data.arp_tip != on_wire(self.ip)) {
     return false;
@@ -153,6 +154,20 @@ bool answer_arp(std::span<std::byte> frame, const Station& self) {
                   .arp_tip = arp.arp_data.arp_sip};
   std::memcpy(frame.data(), &*headers, sizeof(ArpFrame));
   return true;
+}
+
+void write_arp_announcement(std::span<std::byte, kArpFrameBytes> frame, const Station& self) {
+  constexpr rte_ether_addr kEveryone{{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}};
+  ArpFrame headers{};
+  headers.ethernet = {kEveryone, on_wire(self.mac), rte_cpu_to_be_16(RTE_ETHER_TYPE_ARP)};
+  headers.arp.arp_hardware = rte_cpu_to_be_16(RTE_ARP_HRD_ETHER);
+  headers.arp.arp_protocol = rte_cpu_to_be_16(RTE_ETHER_TYPE_IPV4);
+  headers.arp.arp_hlen = RTE_ETHER_ADDR_LEN;
+  headers.arp.arp_plen = sizeof(rte_be32_t);
+  headers.arp.arp_opcode = rte_cpu_to_be_16(RTE_ARP_OP_REQUEST);
+  headers.arp.arp_data = {
+      .arp_sha = on_wire(self.mac), .arp_sip = on_wire(self.ip), .arp_tip = on_wire(self.ip)};
+  std::memcpy(frame.data(), &headers, sizeof(headers));
 }
 
 }  // namespace optireduce::detail::dpdk

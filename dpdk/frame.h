@@ -14,6 +14,7 @@
 namespace optireduce::detail::dpdk {
 
 inline constexpr std::size_t kFrameHeaderBytes = 14 + 20 + 8;
+inline constexpr std::size_t kArpFrameBytes = 14 + 28;
 
 /// One end of a flow.
 struct Station {
@@ -25,7 +26,7 @@ struct Station {
 /// Who computes the UDP checksum of a frame that is sent.
 enum class Summer : std::uint8_t {
   kSoftware,
-  kNic,
+  kNic,     ///< The field is left zero, for the driver to prepare.
   kNobody,  ///< For a link through memory, which damages nothing.
 };
 
@@ -58,5 +59,8 @@ std::optional<Bytes> read_datagram(Bytes frame, const IpAddress& ip, UdpChecksum
 
 /// If `frame` is an ARP request for `self`, turns it into the reply and returns true.
 bool answer_arp(std::span<std::byte> frame, const Station& self);
+
+/// A request for our own address, which is how ARP announces one (RFC 5227).
+void write_arp_announcement(std::span<std::byte, kArpFrameBytes> frame, const Station& self);
 
 }  // namespace optireduce::detail::dpdk

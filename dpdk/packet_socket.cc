@@ -1,66 +1,20 @@
 #include "dpdk/packet_socket.h"
 
-#include <fcntl.h>
 #include <linux/if_ether.h>
-#include <pthread.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
-#include <filesystem>
-#include <fstream>
-#include <sstream>
-#include <string>
+#include <vector>
 
-#include "config/text.h"
 #include "core/link/posix.h"
+#include "dpdk/driver_files.h"
 #include "dpdk/socket_filter.h"
 
 namespace optireduce::detail::dpdk {
 namespace {
 
 constexpr std::chrono::milliseconds kRefusalPatience{20};
-
-struct ClosedOnFork {
-  std::mutex mutex;
-  std::vector<int> fds;
-};
-
-// Never destroyed, because fork handlers cannot be removed.
-ClosedOnFork& closed_on_fork() {
-  static auto* const instance = [] {
-    auto* const made = new ClosedOnFork;
-    const auto in_child = [] {
-      for (const int fd : closed_on_fork().fds) ::close(fd);
-      closed_on_fork().fds.clear();
-      closed_on_fork().mutex.unlock();
-    };
-    ::pthread_atfork([] { closed_on_fork().mutex.lock(); }, [] { closed_on_fork().mutex.unlock(); },
-                     in_child);
-    return made;
-  }();
-  return *instance;
-}
-
-// Where the driver mapped the socket's receive ring, and its send ring after that.
-std::span<std::byte> rings_of(int fd) {
-  struct stat status {};
-  ::fstat(fd, &status);
-  const std::string name = "socket:[" + std::to_string(status.st_ino) + "]";
-  std::ifstream maps("/proc/self/maps");
-  for (std::string line; std::getline(maps, line);) {
-    if (!line.ends_with(name)) continue;
-    std::uintptr_t begin = 0;
-    std::uintptr_t end = 0;
-    char dash = 0;
-    std::istringstream(line) >> std::hex >> begin >> dash >> end;
-    return {reinterpret_cast<std::byte*>(begin), end - begin};
-  }
-  return {};
-}
 
 bool is_waiting(tpacket2_hdr* frame) {
   return std::atomic_ref(frame->tp_status).load() == TP_STATUS_SEND_REQUEST;
@@ -85,33 +39,11 @@ std::vector<sock_filter> filter_for(std::span<const std::uint16_t> udp_ports) {
 
 }  // namespace
 
-std::vector<int> list_packet_sockets() {
-  std::vector<int> fds;
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
-    const int fd = parse_number<int>(entry.path().filename().string()).value_or(-1);
-    int domain = 0;
-    socklen_t length = sizeof(domain);
-    if (::getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &domain, &length) == 0 && domain == AF_PACKET) {
-      fds.push_back(fd);
-    }
-  }
-  return fds;
-}
-
 PacketSocket::PacketSocket(int fd, std::size_t slot_bytes) : fd_(fd), slot_bytes_(slot_bytes) {
-  const std::span<std::byte> rings = rings_of(fd);
-  if (slot_bytes != 0) send_ring_ = rings.last(rings.size() / 2);
+  // The driver maps the receive ring, and the send ring after that.
+  const auto rings = mappings_of(fd);
+  if (slot_bytes != 0 && !rings.empty()) send_ring_ = rings[0].last(rings[0].size() / 2);
   enlarge_buffers(fd);
-  ::fcntl(fd, F_SETFD, FD_CLOEXEC);
-  ::madvise(rings.data(), rings.size(), MADV_DONTFORK);  // A mapping keeps a socket open too.
-  const std::lock_guard lock(closed_on_fork().mutex);
-  closed_on_fork().fds.push_back(fd);
-}
-
-PacketSocket::~PacketSocket() {
-  const std::lock_guard lock(closed_on_fork().mutex);
-  std::erase(closed_on_fork().fds, fd_);
 }
 
 void PacketSocket::dedicate_to(std::span<const std::uint16_t> udp_ports) const {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 #include <utility>
 
 #include "core/link/hugepages.h"
@@ -14,7 +15,7 @@ namespace optireduce::detail::dpdk {
 
 Port::Port(std::unique_ptr<Device> device, const IpAddress& ip,
            std::span<const std::uint16_t> udp_ports)
-    : device_(std::move(device)), mac_(device_->mac()), ip_(ip), queues_(device_->queues()) {
+    : device_(std::move(device)), mac_(device_->mac()), ip_(ip), queues_(device_->setup().queues) {
   for (const std::uint16_t udp_port : udp_ports) {
     rte_ring* ring = rte_ring_create(unique_name("inbox").c_str(), inbox_slots(udp_ports.size()),
                                      device_->pool()->socket_id, RING_F_SC_DEQ | RING_F_EXACT_SZ);
@@ -33,10 +34,25 @@ std::size_t Port::receive_slots() const {
   return links > 1 ? std::min(share, inbox_slots(links)) : share;
 }
 
+void Port::announce() {
+  rte_mbuf* const frame = rte_pktmbuf_alloc(device_->pool());
+  if (frame == nullptr) return;
+  frame->pkt_len = frame->data_len = kArpFrameBytes;
+  write_arp_announcement(bytes_of(frame).first<kArpFrameBytes>(), {mac_, ip_});
+  send_or_drop(0, frame);
+}
+
 std::size_t Port::transmit(std::size_t link, std::span<rte_mbuf*> frames) {
   const std::uint16_t queue = link % queues_.size();
   const std::lock_guard lock(queues_[queue].sending);
-  return rte_eth_tx_burst(device_->id(), queue, frames.data(), frames.size());
+  // Only the driver knows whether its NIC wants the checksum begun. Intel's do; some ENAs don't.
+  const std::uint16_t ready =
+      rte_eth_tx_prepare(device_->id(), queue, frames.data(), std::min(frames.size(), kBurst));
+  if (ready == 0) {
+    throw Error("the driver of the " + device_->choice().label +
+                " refuses our frames: " + explain(rte_errno) + "; set OPTIREDUCE_TRANSPORT=udp");
+  }
+  return rte_eth_tx_burst(device_->id(), queue, frames.data(), ready);
 }
 
 std::size_t Port::receive(std::size_t link, std::span<rte_mbuf*, kBurst> frames) {
@@ -72,8 +88,13 @@ void Port::poll(std::uint16_t queue) {
 // A peer on kernel UDP reads no dpdk.cfg, and finds us by ARP.
 void Port::handle_stranger(std::uint16_t queue, rte_mbuf* frame) {
   frame->ol_flags = 0;
-  if (answer_arp(bytes_of(frame), {mac_, ip_}) && transmit(queue, {&frame, 1}) == 1) return;
-  rte_pktmbuf_free(frame);
+  if (!answer_arp(bytes_of(frame), {mac_, ip_})) return rte_pktmbuf_free(frame);
+  send_or_drop(queue, frame);
+}
+
+void Port::send_or_drop(std::uint16_t queue, rte_mbuf* frame) {
+  std::unique_ptr<rte_mbuf, void (*)(rte_mbuf*)> unsent(frame, rte_pktmbuf_free);
+  if (transmit(queue, {&frame, 1}) == 1) std::ignore = unsent.release();
 }
 
 }  // namespace optireduce::detail::dpdk

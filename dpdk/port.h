@@ -21,7 +21,7 @@ namespace optireduce::detail::dpdk {
 /// and contended only when the device has fewer queues than there are links.
 class Port {
  public:
-  static constexpr std::size_t kBurst = 64;
+  static constexpr std::size_t kBurst = 64;  ///< Vector drivers need a multiple of 8.
 
   /// How many frames a link's inbox can hold. A lone link empties its own at once.
   static std::size_t inbox_slots(std::size_t links) { return links > 1 ? 1024 : kBurst; }
@@ -35,7 +35,11 @@ class Port {
   /// How many frames for one link can wait unread.
   std::size_t receive_slots() const;
 
-  /// Returns how many frames the device took. The caller still owns the rest.
+  /// Tells the network which MAC has our address, in case it remembers another.
+  void announce();
+
+  /// Offers the device up to a burst, and returns how many it took. The caller still owns the rest.
+  /// Throws if the driver will never send them.
   std::size_t transmit(std::size_t link, std::span<rte_mbuf*> frames);
 
   /// Gives the caller unverified frames for its UDP port, and returns how many.
@@ -55,6 +59,7 @@ class Port {
 
   void poll(std::uint16_t queue);
   void handle_stranger(std::uint16_t queue, rte_mbuf* frame);
+  void send_or_drop(std::uint16_t queue, rte_mbuf* frame);
 
   std::unique_ptr<Device> device_;
   MacAddress mac_;
@@ -63,7 +68,7 @@ class Port {
   std::vector<Inbox> inboxes_;
 };
 
-/// A frame's first segment, which is all of any frame that fits the MTU.
+/// A frame's first segment.
 inline std::span<std::byte> bytes_of(const rte_mbuf* frame) {
   return {rte_pktmbuf_mtod(frame, std::byte*), frame->data_len};
 }

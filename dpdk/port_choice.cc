@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
+#include "core/link/dpdk_module.h"
+#include "core/link/pci_device.h"
 #include "dpdk/af_packet.h"
-#include "dpdk/eal.h"
 #include "optireduce/error.h"
 
 namespace optireduce::detail::dpdk {
@@ -13,7 +14,8 @@ using Kind = PortChoice::Kind;
 
 constexpr std::size_t kMaxMtu = 9000;
 
-PortChoice named_port(const std::string& devargs, std::size_t mtu, const std::string& pci_folder) {
+PortChoice named_port(const std::string& devargs, std::size_t mtu, const Nic& nic,
+                      const std::string& root) {
   PortChoice choice{
       .kind = Kind::kVirtual,
       .devargs = devargs,
@@ -23,22 +25,25 @@ PortChoice named_port(const std::string& devargs, std::size_t mtu, const std::st
   const std::string address = pci_address_in(devargs);
   if (address.empty()) return choice;
   // Before DPDK sees the device, as some of its drivers reset a NIC that the kernel is using.
-  check_bound_for_dpdk(pci_folder + "/" + address, choice.label);
+  const PciDevice device(address, root);
+  if (const auto obstacle = device.obstacle_to_dpdk(nic)) {
+    throw Error(choice.label + " " + obstacle->finding + "; run `" + obstacle->command + "`");
+  }
   choice.kind = Kind::kPci;
-  choice.remedy = "install its DPDK driver, and run as root or with access to /dev/vfio";
-  choice.numa_node = numa_node_of_device(pci_folder + "/" + address);
+  choice.remedy = "install its DPDK driver, end any other process that has it, and run as root";
+  choice.numa_node = device.numa_node();
+  choice.physical_addresses = device.needs_physical_addresses();
   return choice;
 }
 
 }  // namespace
 
 std::vector<PortChoice> choose_ports(const Settings& settings, const Interface& interface,
-                                     const Nic& nic, const std::string& pci_folder) {
+                                     const Nic& nic, const std::string& root) {
   const std::size_t mtu = std::min(interface.mtu, kMaxMtu);
-  if (!settings.dpdk_device.empty()) return {named_port(settings.dpdk_device, mtu, pci_folder)};
-  if (interface.ip.v6) {
-    throw Error("DPDK needs an IPv4 address and " + interface.name + " has none; add one" +
-                kOrUseUdp);
+  if (!settings.dpdk_device.empty()) return {named_port(settings.dpdk_device, mtu, nic, root)};
+  if (const std::string lack = lack_for_dpdk(interface, nic); !lack.empty()) {
+    throw Error(lack + "; choose another GLOO_SOCKET_IFNAME" + kOrUseUdp);
   }
   const PortChoice packet{
       .kind = Kind::kPacket,
@@ -46,17 +51,13 @@ std::vector<PortChoice> choose_ports(const Settings& settings, const Interface& 
       .label = "virtual port (net_af_packet) on " + interface.name,
       .remedy = "run as root, or with CAP_NET_RAW, CAP_NET_ADMIN and CAP_IPC_LOCK",
       .mtu = mtu,
-      .numa_node = nic.pci_address.empty()
-                       ? std::nullopt
-                       : numa_node_of_device(pci_folder + "/" + nic.pci_address),
+      .numa_node = PciDevice(nic.pci_address, root).numa_node(),
       .ip = interface.ip,
-      .loopback = interface.loopback,
-      .promiscuous = interface.promiscuous};
+      .loopback = interface.loopback};
   if (nic.driver != kSharingDriver || nic.pci_address.empty()) return {packet};
 
   PortChoice pci = packet;
   pci.kind = Kind::kPci;
-  pci.promiscuous = false;
   pci.devargs = nic.pci_address;
   pci.label = "PCI device " + nic.pci_address + " of " + interface.name;
   pci.remedy = "install DPDK's mlx5 driver and rdma-core, and run as root";

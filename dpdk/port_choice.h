@@ -26,14 +26,14 @@ struct PortChoice {
   std::string remedy;   ///< If it does not open.
   std::size_t mtu = 0;  ///< Wanted; the device may allow less.
   std::optional<int> numa_node;
-  std::optional<IpAddress> ip;  ///< Unless it is to be found by the port's MAC.
+  std::optional<IpAddress> ip;      ///< Unless it is to be found by the port's MAC.
+  bool physical_addresses = false;  ///< It has no IOMMU to translate ours.
   bool loopback = false;
-  bool promiscuous = false;  ///< Of the kernel's interface.
 };
 
 /// The ports that the settings allow, best first. Throws an Error with the remedy if
-/// OPTIREDUCE_DPDK_DEVICE names a PCI device that DPDK cannot take.
+/// OPTIREDUCE_DPDK_DEVICE names a PCI device that DPDK cannot take. `root` holds sys and dev.
 std::vector<PortChoice> choose_ports(const Settings& settings, const Interface& interface,
-                                     const Nic& nic, const std::string& pci_folder = kPciFolder);
+                                     const Nic& nic, const std::string& root = "");
 
 }  // namespace optireduce::detail::dpdk

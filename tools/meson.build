@@ -36,11 +36,12 @@ lab_program = executable(
 
 executable(
   'optireduce-doctor',
-  'doctor/core_checks.cc',
+  'doctor/cpu_checks.cc',
   'doctor/dpdk_checks.cc',
+  'doctor/host.cc',
   'doctor/main.cc',
   'doctor/network_checks.cc',
-  'doctor/paths.cc',
+  'doctor/path_checks.cc',
   'doctor/pinger.cc',
   'doctor/report.cc',
   'doctor/software_checks.cc',

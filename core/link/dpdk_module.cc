@@ -14,7 +14,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kFileName = "liboptireduce-dpdk.so";
-constexpr const char* kOrUseUdp = ", or set OPTIREDUCE_TRANSPORT=udp";
 
 fs::path find_module() {
   Dl_info self{};

@@ -8,6 +8,9 @@
 
 namespace optireduce::detail {
 
+/// Ends the remedy of an error that only DPDK can have.
+inline constexpr const char* kOrUseUdp = ", or set OPTIREDUCE_TRANSPORT=udp";
+
 /// What the DPDK module exports, as the symbol `optireduce_dpdk_module`. It is a separate library
 /// so that a job on kernel UDP needs no DPDK installed.
 struct DpdkModule {

@@ -16,10 +16,13 @@ long number_in(const fs::path& file) {
   return number;
 }
 
-std::size_t free_kib_in(const fs::path& pool) {
+std::size_t free_kib_in(const fs::path& pool, const fs::path& node_pools) {
   std::size_t page_kib = 0;
   if (std::sscanf(pool.filename().c_str(), "hugepages-%zu", &page_kib) != 1) return 0;
-  const long spare = number_in(pool / "free_hugepages") - number_in(pool / "resv_hugepages");
+  long spare = number_in(pool / "free_hugepages") - number_in(pool / "resv_hugepages");
+  if (!node_pools.empty()) {
+    spare = std::min(spare, number_in(node_pools / pool.filename() / "free_hugepages"));
+  }
   const long on_demand =
       number_in(pool / "nr_overcommit_hugepages") - number_in(pool / "surplus_hugepages");
   return page_kib * (std::max(spare, 0L) + std::max(on_demand, 0L));
@@ -27,15 +30,18 @@ std::size_t free_kib_in(const fs::path& pool) {
 
 }  // namespace
 
-Hugepages Hugepages::read(const std::string& root) {
+Hugepages Hugepages::read(const std::string& root, std::optional<int> node) {
+  const std::string nodes_folder = root + "/sys/devices/system/node";
+  const std::string node_pools =
+      node ? nodes_folder + "/node" + std::to_string(*node) + "/hugepages" : "";
   Hugepages pages;
   std::error_code ignored;
   for (const auto& pool : fs::directory_iterator(root + "/sys/kernel/mm/hugepages", ignored)) {
-    pages.free_mib += free_kib_in(pool) / 1024;
+    pages.free_mib += free_kib_in(pool, node_pools) / 1024;
   }
   std::size_t nodes = 0;
-  for (const auto& node : fs::directory_iterator(root + "/sys/devices/system/node", ignored)) {
-    if (fs::exists(node.path() / "hugepages", ignored)) pages.numa_nodes = ++nodes;
+  for (const auto& each : fs::directory_iterator(nodes_folder, ignored)) {
+    if (fs::exists(each.path() / "hugepages", ignored)) pages.numa_nodes = ++nodes;
   }
   std::ifstream meminfo(root + "/proc/meminfo");
   for (std::string word; meminfo >> word;) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 
 namespace optireduce::detail {
@@ -15,8 +16,8 @@ struct Hugepages {
   std::size_t default_pages = 0;  ///< What vm.nr_hugepages says.
   std::size_t numa_nodes = 1;
 
-  /// `root` holds proc and sys.
-  static Hugepages read(const std::string& root = "");
+  /// `root` holds proc and sys. With a `node`, only what it can give counts as free.
+  static Hugepages read(const std::string& root = "", std::optional<int> node = {});
 
   /// The command that adds enough for `processes` to take `mib` each, from any one NUMA node.
   std::string command_to_add(std::size_t mib, std::size_t processes = 1) const;

@@ -140,8 +140,7 @@ std::vector<Interface> usable_interfaces() {
     if (!endpoint || is_link_local(endpoint->ip) || (entry->ifa_flags & IFF_UP) == 0) continue;
     result.push_back({.name = entry->ifa_name,
                       .ip = endpoint->ip,
-                      .loopback = (entry->ifa_flags & IFF_LOOPBACK) != 0,
-                      .promiscuous = (entry->ifa_flags & IFF_PROMISC) != 0});
+                      .loopback = (entry->ifa_flags & IFF_LOOPBACK) != 0});
   }
   std::stable_partition(result.begin(), result.end(),
                         [](const Interface& each) { return !each.ip.v6; });

@@ -14,7 +14,6 @@ struct Interface {
   IpAddress ip;
   std::size_t mtu = 0;
   bool loopback = false;
-  bool promiscuous = false;
   std::string caveat;  ///< To be logged: how the choice falls short of what was asked for.
 };
 

@@ -12,6 +12,7 @@ core_sources += files(
   'interface.cc',
   'link.cc',
   'nic.cc',
+  'pci_device.cc',
   'posix.cc',
   'socket_handle.cc',
   'udp_link.cc',

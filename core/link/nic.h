@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -10,10 +9,11 @@
 
 namespace optireduce::detail {
 
-inline constexpr const char* kPciFolder = "/sys/bus/pci/devices";
-
 /// The kernel driver that lets DPDK use a NIC which the kernel keeps using too.
 inline constexpr std::string_view kSharingDriver = "mlx5_core";
+
+/// For dpdk.cfg. Loopback has no MAC address, and delivers to any.
+inline constexpr const char* kLoopbackMac = "02:00:00:00:00:01";
 
 /// The NIC behind an interface.
 struct Nic {
@@ -21,17 +21,12 @@ struct Nic {
   std::string pci_address;  ///< Empty if it has none.
   MacAddress mac;
   bool carrier = false;
+  bool ethernet = true;  ///< Not InfiniBand, or a tunnel.
 
   static Nic of(const Interface& interface);
 };
 
-/// In the form that sysfs uses, or empty if `text` is no PCI address. Device arguments may follow
-/// it, after a comma.
-std::string pci_address_in(std::string_view text);
-
-/// These take a device's folder in sysfs.
-std::optional<int> numa_node_of_device(const std::string& device);
-/// Throws an Error with the remedy unless DPDK may take the device.
-void check_bound_for_dpdk(const std::string& device, const std::string& label);
+/// Why DPDK cannot have a port on the interface, or nothing.
+std::string lack_for_dpdk(const Interface& interface, const Nic& nic);
 
 }  // namespace optireduce::detail

@@ -1,14 +1,12 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 
 #include <algorithm>
-#include <csignal>
 
 #include "core/link/cores.h"
 #include "tests/core/link/link_testing.h"
 #include "tests/dpdk/network.h"
+#include "tests/dpdk/rank_testing.h"
 
 namespace optireduce::detail::dpdk {
 namespace {
@@ -41,17 +39,6 @@ void expect_delivery(Link& from, Link& to) {
 void expect_exchange(Link& one, Link& other) {
   expect_delivery(one, other);
   expect_delivery(other, one);
-}
-
-// Like a data loader's worker. It has finished starting when this returns, and ends with us.
-void fork_idle_child() {
-  const pid_t child = ::fork();
-  if (child == 0) {
-    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-    ::raise(SIGSTOP);
-    ::_exit(0);
-  }
-  ASSERT_EQ(::waitpid(child, nullptr, WUNTRACED), child);
 }
 
 TEST_F(LinkOnNetwork, CarriesDatagramsBetweenVirtualPorts) {
@@ -170,6 +157,20 @@ TEST_F(LinkOnNetwork, AnswersArpForAnAddressThatTheKernelLacks) {
     b[0]->add_peer(0, a[0]->info().endpoint);
     b[0]->send(batch_to(0, sent));
     EXPECT_EQ(receive_all(*a[0], 1), sent);
+  });
+}
+
+TEST_F(LinkOnNetwork, CorrectsAPeerThatRemembersAnotherMac) {
+  connect(2);
+  hosts_[0].run("ip address flush dev eth0");
+  hosts_[1].run("ip neighbour add 192.0.2.1 dev eth0 lladdr 02:00:00:00:00:99 nud reachable");
+  in_process([&] {
+    Settings settings = dpdk();
+    settings.interface = "lo";
+    settings.dpdk_device = "net_af_packet0,iface=eth0";
+    const auto links = open_on(0, settings);
+    EXPECT_TRUE(hosts_[1].try_run("for _ in $(seq 1000); do ip neighbour | grep -q " + mac_of(0) +
+                                  " && exit 0; sleep 0.01; done; exit 1"));
   });
 }
 

@@ -1,7 +1,9 @@
 #include "dpdk/frame.h"
 
 #include <gtest/gtest.h>
+#include <rte_ip.h>
 
+#include <cstring>
 #include <string>
 #include <vector>
 
@@ -106,7 +108,9 @@ TEST(Frame, IsDroppedIfItIsAFragment) {
 }
 
 TEST(Frame, MayHaveAnUnfinishedChecksumOnlyWhereThatIsExpected) {
-  const Datagram frame = frame_of(sample(), Summer::kNic);
+  Datagram frame = frame_of(sample(), Summer::kNic);
+  const rte_be16_t begun = rte_ipv4_phdr_cksum(reinterpret_cast<rte_ipv4_hdr*>(&frame[14]), 0);
+  std::memcpy(&frame[kFrameHeaderBytes - sizeof(begun)], &begun, sizeof(begun));
   EXPECT_EQ(read(frame), std::nullopt);
   EXPECT_EQ(read(frame, UdpChecksum::kVerifyIfFinished), sample());
 }
@@ -133,6 +137,14 @@ TEST(Arp, AnythingElseIsLeftAlone) {
   EXPECT_FALSE(answer_arp(std::span(frame).first(frame.size() - 1), kTo));
   EXPECT_EQ(frame, arp_request());
   EXPECT_EQ(udp_port_of(frame), std::nullopt);
+}
+
+TEST(Arp, ARequestWithOtherLengthsOfAddressIsLeftAlone) {
+  for (const std::size_t length_field : {18, 19}) {
+    Datagram frame = arp_request();
+    frame[length_field] = std::byte{8};
+    EXPECT_FALSE(answer_arp(frame, kTo));
+  }
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "optireduce/communicator.h"
 #include "optireduce/stats.h"
 #include "tests/dpdk/network.h"
+#include "tests/dpdk/rank_testing.h"
 
 namespace optireduce::detail::dpdk {
 namespace {
@@ -16,24 +17,6 @@ struct Rank {
   int host;
   Settings settings;
 };
-
-// Small whole numbers, so that the sum is exact.
-float input(std::size_t index, int rank) {
-  return static_cast<float>((index * (rank + 3)) % 1021);
-}
-
-void expect_right_sums(Communicator& group) {
-  for (const std::size_t count : {1, 1000, 500'003}) {
-    std::vector<float> data(count);
-    std::vector<float> expected(count);
-    for (std::size_t i = 0; i < count; ++i) {
-      data[i] = input(i, group.rank());
-      for (int rank = 0; rank < group.size(); ++rank) expected[i] += input(i, rank);
-    }
-    group.allreduce(data.data(), count).wait();
-    EXPECT_TRUE(data == expected) << count << " elements on rank " << group.rank();
-  }
-}
 
 class Job : public OnNetwork {
  protected:
@@ -47,7 +30,7 @@ class Job : public OnNetwork {
         hosts_[host].enter();
         const auto rendezvous = tcp_rendezvous(ip_of(0), 29500, rank, std::ssize(ranks));
         Communicator group(*rendezvous, {settings, std::chrono::seconds(60)});
-        expect_right_sums(group);
+        EXPECT_TRUE(sums_are_right(group));
         EXPECT_EQ(stats().transport, settings.transport == Transport::kUdp ? "udp" : "dpdk");
         EXPECT_EQ(stats().packets_malformed, 0U);
         afterwards();
@@ -114,7 +97,7 @@ TEST_F(Job, StartsAgainAfterItsGroupIsDestroyed) {
       for (int life = 0; life < 3; ++life) {
         Communicator group(*tcp_rendezvous(ip_of(0), 29500, rank, 2),
                            {dpdk(), std::chrono::seconds(60)});
-        expect_right_sums(group);
+        EXPECT_TRUE(sums_are_right(group));
       }
     });
   }

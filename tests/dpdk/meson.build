@@ -20,3 +20,17 @@ test(
   is_parallel: false,
   timeout: 600,
 )
+
+# A program of its own, because the fake NIC replaces DPDK's functions.
+test(
+  'dpdk_drivers',
+  executable(
+    'dpdk_drivers_test',
+    'drivers_test.cc',
+    'fake_nic.cc',
+    link_with: dpdk_library,
+    dependencies: [test_deps, dpdk_dep],
+    override_options: test_options,
+  ),
+  timeout: 600,
+)

@@ -16,12 +16,16 @@ using testing::Field;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
+const std::string kDevice = "sys/bus/pci/devices/0000:3b:00.0";
+
 /// Chooses among the devices of a made-up sysfs.
 class ChoosePorts : public testing::Test {
  protected:
   void add_device(const std::string& driver) const {
-    sysfs_.write("0000:3b:00.0/numa_node", "1\n");
-    std::filesystem::create_symlink("../drivers/" + driver, sysfs_.path() + "/0000:3b:00.0/driver");
+    sysfs_.write(kDevice + "/numa_node", "1\n");
+    const std::string link = sysfs_.path() + "/" + kDevice + "/driver";
+    std::filesystem::remove(link);
+    std::filesystem::create_symlink("../drivers/" + driver, link);
   }
 
   std::vector<PortChoice> choose(const std::string& device, const Nic& nic = {}) const {
@@ -65,9 +69,52 @@ TEST_F(ChoosePorts, ANamedDeviceThatTheKernelHoldsIsAnError) {
                   AllOf(HasSubstr("bound to ixgbe"), HasSubstr("--bind=vfio-pci 0000:3b:00.0"))));
 }
 
+TEST_F(ChoosePorts, TheNicThatCarriesTcpIsNotAskedFor) {
+  add_device("ixgbe");
+  const Nic nic{"ixgbe", "0000:3b:00.0"};
+  EXPECT_THAT([&] { choose("3b:00.0", nic); },
+              ThrowsMessage<Error>(HasSubstr("unset OPTIREDUCE_DPDK_DEVICE")));
+}
+
+TEST_F(ChoosePorts, ADeviceWithNoIommuGetsPhysicalAddresses) {
+  add_device("vfio-pci");
+  EXPECT_FALSE(choose("3b:00.0")[0].physical_addresses);
+  add_device("uio_pci_generic");
+  EXPECT_TRUE(choose("3b:00.0")[0].physical_addresses);
+  sysfs_.write("sys/module/vfio/parameters/enable_unsafe_noiommu_mode", "Y\n");
+  add_device("vfio-pci");
+  EXPECT_TRUE(choose("3b:00.0")[0].physical_addresses);
+  add_device("mlx5_core");
+  EXPECT_FALSE(choose("3b:00.0")[0].physical_addresses);
+}
+
+TEST_F(ChoosePorts, VfioNeedsTheFileOfItsGroup) {
+  add_device("vfio-pci");
+  sysfs_.write("groups/7/type", "DMA\n");
+  std::filesystem::create_symlink(sysfs_.path() + "/groups/7",
+                                  sysfs_.path() + "/" + kDevice + "/iommu_group");
+  EXPECT_THAT([&] { choose("3b:00.0"); }, ThrowsMessage<Error>(HasSubstr("needs /dev/vfio/7,")));
+  sysfs_.write("dev/vfio/7", "");
+  EXPECT_EQ(choose("3b:00.0").size(), 1U);
+  sysfs_.write("groups/7/name", "vfio-noiommu\n");
+  EXPECT_THAT([&] { choose("3b:00.0"); }, ThrowsMessage<Error>(HasSubstr("/dev/vfio/noiommu-7,")));
+}
+
+TEST_F(ChoosePorts, UioNeedsAnIommuToPassItThrough) {
+  add_device("igb_uio");
+  sysfs_.write(kDevice + "/iommu_group/type", "DMA-FQ\n");
+  EXPECT_THAT([&] { choose("3b:00.0"); }, ThrowsMessage<Error>(HasSubstr("iommu=pt")));
+  sysfs_.write(kDevice + "/iommu_group/type", "identity\n");
+  EXPECT_EQ(choose("3b:00.0").size(), 1U);
+}
+
+TEST_F(ChoosePorts, AnInterfaceThatIsNotEthernetIsAnError) {
+  EXPECT_THAT([&] { choose("", {.ethernet = false}); },
+              ThrowsMessage<Error>(HasSubstr("needs Ethernet")));
+}
+
 TEST_F(ChoosePorts, AMissingDeviceIsAnError) {
-  EXPECT_THAT([&] { choose("0000:3b:00.0"); },
-              ThrowsMessage<Error>(HasSubstr("no such PCI device")));
+  EXPECT_THAT([&] { choose("0000:3b:00.0"); }, ThrowsMessage<Error>(HasSubstr("no PCI device")));
 }
 
 TEST_F(ChoosePorts, AnInterfaceWithoutIpv4IsAnError) {

@@ -1,7 +1,6 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <linux/capability.h>
-#include <rte_eal.h>
 #include <sys/mount.h>
 #include <sys/syscall.h>
 
@@ -12,6 +11,7 @@
 #include "core/link/cores.h"
 #include "optireduce/error.h"
 #include "tests/dpdk/network.h"
+#include "tests/dpdk/own_dpdk.h"
 
 namespace optireduce::detail::dpdk {
 namespace {
@@ -60,17 +60,6 @@ void drop_capability(int capability) {
   ASSERT_EQ(::syscall(SYS_capset, &header, data.data()), 0);
 }
 
-/// As another library in the process would, with this much memory.
-void start_own_dpdk(int mib) {
-  std::vector<std::string> words{
-      "test", "--no-huge",         "--no-shconf",    "--no-pci",
-      "-m",   std::to_string(mib), "--no-telemetry", "--log-level=error"};
-  std::vector<char*> argv;
-  argv.reserve(words.size());
-  for (std::string& word : words) argv.emplace_back(word.data());
-  ASSERT_GE(rte_eal_init(static_cast<int>(argv.size()), argv.data()), 0);
-}
-
 /// The process's mappings of hugepages, each as /proc lists it.
 std::vector<std::string> hugepage_mappings() {
   std::vector<std::string> mappings;
@@ -97,8 +86,12 @@ TEST_F(StartUp, LeavesTheCallersAffinityAndSignalsAlone) {
 TEST_F(StartUp, LeavesAPromiscuousInterfaceSo) {
   on_host([&] {
     hosts_[0].run("ip link set eth0 promisc on");
-    open_links(dpdk());
-    EXPECT_TRUE(hosts_[0].try_run("ip link show eth0 | grep -q PROMISC"));
+    Settings settings = dpdk();
+    for (const char* device : {"", "net_af_packet0,iface=eth0"}) {
+      settings.dpdk_device = device;
+      open_links(settings);
+      EXPECT_TRUE(hosts_[0].try_run("ip link show eth0 | grep -q PROMISC")) << device;
+    }
   });
 }
 

@@ -3,26 +3,14 @@
 #include <optional>
 #include <string>
 
-#include "core/link/nic.h"
-#include "optireduce/settings.h"
+#include "tools/doctor/host.h"
 #include "tools/doctor/report.h"
 
-// The checks of one host. They only read, and send nothing.
+// The checks only read, and send nothing.
 
 namespace optireduce::doctor {
 
-/// What a job would be given here.
-struct Host {
-  Settings settings;
-  detail::Interface interface;
-  detail::Nic nic;
-  int ranks = 1;  ///< On this host.
-
-  int engine_threads() const { return ranks * settings.threads; }
-};
-
-/// The variable's value, or "".
-std::string variable(const char* name);
+struct Survey;
 
 /// What can be read of the settings.
 Settings check_settings(Report& report);
@@ -36,8 +24,8 @@ void check_network(Report& report, const Host& host);
 bool check_dpdk(Report& report, const Host& host);
 void check_cores(Report& report, const Host& host, bool dpdk);
 
-/// The interface most likely to reach other hosts: the chosen one, unless that is loopback.
-std::optional<detail::Interface> outward_interface(const Host& host);
+/// Returns a table of the worst paths.
+std::string check_paths(Report& report, const Survey& survey, const PortRange& ports);
 
 /// This host's line for dpdk.cfg, or a comment that says why it has none.
 std::string dpdk_config_line(const Host& host);

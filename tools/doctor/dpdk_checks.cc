@@ -5,6 +5,7 @@
 #include "config/dpdk_config.h"
 #include "core/link/dpdk_module.h"
 #include "core/link/hugepages.h"
+#include "core/link/pci_device.h"
 #include "core/link/socket_handle.h"
 #include "optireduce/error.h"
 #include "tools/doctor/checks.h"
@@ -18,9 +19,8 @@ using std::to_string;
 constexpr const char* kUseUdp = "export OPTIREDUCE_TRANSPORT=udp";
 
 std::string line_for(const detail::Interface& interface) {
-  // Loopback has no MAC address, and delivers to any.
   return interface.ip.to_string() + "=" +
-         (interface.loopback ? "02:00:00:00:00:01" : detail::Nic::of(interface).mac.to_string());
+         (interface.loopback ? detail::kLoopbackMac : detail::Nic::of(interface).mac.to_string());
 }
 
 std::string command_to_append(const Host& host, const std::string& path) {
@@ -32,11 +32,11 @@ void check_own_line(Report& report, const Host& host, const DpdkConfig& config) 
   const std::string ip = host.interface.ip.to_string();
   const std::string lists = config.path + " lists " + to_string(config.hosts.size()) + " host(s)";
   const std::optional<detail::MacAddress> listed = config.mac_of(host.interface.ip);
+  const std::string lack = detail::lack_for_dpdk(host.interface, host.nic);
   if (!host.settings.dpdk_device.empty()) {
     report.ok("dpdk.cfg", lists + "; the device's own line is looked up once DPDK opens it");
-  } else if (host.interface.ip.v6) {
-    report.fail("dpdk.cfg", "DPDK needs an IPv4 address, and " + host.interface.name + " has none",
-                kUseUdp);
+  } else if (!lack.empty()) {
+    report.fail("dpdk.cfg", lack, kUseUdp);
   } else if (!listed) {
     report.fail("dpdk.cfg", lists + ", but not " + ip, command_to_append(host, config.path));
   } else if (*listed != host.nic.mac && !host.interface.loopback) {
@@ -73,7 +73,8 @@ void check_module(Report& report, bool chosen) {
     detail::load_dpdk_module();
     report.ok("DPDK", "the module loads");
   } catch (const Error& error) {
-    if (!chosen) return report.ok("DPDK", "left out of this installation, and not needed");
+    if (!chosen)
+      return report.ok("DPDK", "the module is missing or does not load, and is not needed");
     report.fail("DPDK", error.what(),
                 "sudo apt install libdpdk-dev libnuma-dev  # then install OptiReduce again");
   }
@@ -82,16 +83,9 @@ void check_module(Report& report, bool chosen) {
 void check_device(Report& report, const Host& host) {
   const std::string address = detail::pci_address_in(host.settings.dpdk_device);
   if (!address.empty()) {
-    const std::string device = detail::kPciFolder + ("/" + address);
-    try {
-      detail::check_bound_for_dpdk(device, address);
-      report.ok("DPDK", "the driver of " + address + " lets DPDK use it");
-    } catch (const Error& error) {
-      report.fail("DPDK", error.what(),
-                  std::filesystem::exists(device)
-                      ? "sudo dpdk-devbind.py --bind=vfio-pci " + address
-                      : "dpdk-devbind.py --status");
-    }
+    const auto obstacle = detail::PciDevice(address).obstacle_to_dpdk(host.nic);
+    if (obstacle) return report.fail("DPDK", address + " " + obstacle->finding, obstacle->command);
+    report.ok("DPDK", "the driver of " + address + " lets DPDK use it");
   } else if (host.settings.dpdk_device.empty()) {
     // With no protocol, such a socket receives nothing.
     const detail::SocketHandle raw([] { return ::socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0); });
@@ -102,8 +96,10 @@ void check_device(Report& report, const Host& host) {
 }
 
 void check_hugepages(Report& report, const Host& host, bool chosen) {
-  const auto pages = detail::Hugepages::read();
-  const std::string free = to_string(pages.free_mib) + " MiB free";
+  const std::optional<int> node = host.numa_node();
+  const auto pages = detail::Hugepages::read("", node);
+  const std::string free = to_string(pages.free_mib) + " MiB free" +
+                           (node && pages.numa_nodes > 1 ? " on the NIC's NUMA node" : "");
   if (!chosen) return report.ok("hugepages", free + ", which only DPDK needs");
   const std::size_t each_mib = detail::kHugepageMibPerThread * host.settings.threads;
   const std::string finding = free + ", and " + to_string(host.ranks) + " rank(s) need up to " +
@@ -131,8 +127,9 @@ std::string dpdk_config_line(const Host& host) {
   if (!host.settings.dpdk_device.empty()) {
     return "# Add an address of your choice, \"=\" and the MAC of " + host.settings.dpdk_device;
   }
-  const detail::Interface interface = outward_interface(host).value_or(host.interface);
-  return interface.ip.v6 ? "# " + interface.name + " has no IPv4 address" : line_for(interface);
+  const detail::Interface interface = host.outward_interface().value_or(host.interface);
+  const std::string lack = detail::lack_for_dpdk(interface, detail::Nic::of(interface));
+  return lack.empty() ? line_for(interface) : "# " + lack;
 }
 
 }  // namespace optireduce::doctor

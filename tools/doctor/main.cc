@@ -10,7 +10,7 @@
 
 #include "core/link/cores.h"
 #include "tools/doctor/checks.h"
-#include "tools/doctor/paths.h"
+#include "tools/doctor/survey.h"
 #include "tools/launch/options.h"
 
 namespace optireduce::doctor {
@@ -83,7 +83,7 @@ bool print_paths(std::ostream& out, detail::Lockstep& steps, int rank, int pings
                  const PortRange& ports) {
   try {
     Report report;
-    const std::string table = judge_paths(report, survey_paths(steps, rank, pings), ports);
+    const std::string table = check_paths(report, survey_paths(steps, rank, pings), ports);
     out << "Between the ranks\n" << report.text() << '\n' << table << std::flush;
     return !report.failed();
   } catch (const Error& error) {

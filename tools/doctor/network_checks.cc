@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <fstream>
 
-#include "config/text.h"
 #include "core/link/posix.h"
 #include "core/protocol/wire.h"
 #include "optireduce/error.h"
@@ -14,12 +13,6 @@ using detail::Interface;
 using std::to_string;
 
 constexpr std::size_t kJumboMtu = 9000;
-
-std::optional<Interface> first_outward_interface() {
-  const std::vector<Interface> usable = detail::usable_interfaces();
-  const auto found = std::ranges::find(usable, false, &Interface::loopback);
-  return found != usable.end() ? std::optional(*found) : std::nullopt;
-}
 
 std::string command_to_use(const std::optional<Interface>& interface) {
   return "export GLOO_SOCKET_IFNAME=" + (interface ? shell_word(interface->name) : "lo");
@@ -60,7 +53,7 @@ void check_ports(Report& report, const Host& host) {
   }
   const std::string range = detail::to_string(ports);
   const std::string command =
-      "export OPTIREDUCE_PORTS=29600-" + to_string(29599 + std::max(100, host.engine_threads()));
+      "export OPTIREDUCE_PORTS=" + detail::to_string(ports_to_suggest(host.engine_threads()));
   PortRange outgoing;
   std::ifstream("/proc/sys/net/ipv4/ip_local_port_range") >> outgoing.first >> outgoing.last;
   if (ports.last - ports.first + 1 < host.engine_threads()) {
@@ -89,25 +82,16 @@ void check_nic(Report& report, const Host& host) {
 
 }  // namespace
 
-std::optional<Interface> outward_interface(const Host& host) {
-  const bool by_accident = host.interface.loopback && host.settings.interface.empty();
-  return by_accident ? first_outward_interface() : host.interface;
-}
-
 std::optional<Host> check_interface(Report& report, const Settings& settings) {
-  Host host{.settings = settings};
+  Host host;
   try {
-    host.interface = detail::choose_interfaces(settings.interface, settings.threads).front();
+    host = Host::with(settings);
   } catch (const Error& error) {
     report.fail("interface", error.what(), command_to_use(first_outward_interface()));
     return std::nullopt;
   }
-  host.nic = detail::Nic::of(host.interface);
-  host.ranks =
-      std::clamp(detail::parse_number<int>(variable("LOCAL_WORLD_SIZE")).value_or(1), 1, 4096);
-
   const std::string finding = host.interface.name + " at " + host.interface.ip.to_string();
-  const std::optional<Interface> outward = outward_interface(host);
+  const std::optional<Interface> outward = host.outward_interface();
   if (outward && outward->name != host.interface.name) {
     report.advise("interface", finding + ", which no other host reaches", command_to_use(outward));
   } else if (!settings.interface.empty() && !host.interface.caveat.empty()) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cstdint>
 #include <string_view>
 
 namespace optireduce::doctor {
@@ -28,6 +29,12 @@ void Report::add(const std::string& verdict, const std::string& topic, const std
   line.resize(8, ' ');
   line.append(topic).resize(19, ' ');
   text_ += line + finding + "\n";
+}
+
+PortRange ports_to_suggest(int at_least) {
+  constexpr std::uint16_t kFirst = 29600;
+  const int count = std::clamp(at_least, 100, UINT16_MAX - kFirst);
+  return {kFirst, static_cast<std::uint16_t>(kFirst + count - 1)};
 }
 
 std::string shell_word(const std::string& word) {

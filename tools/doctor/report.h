@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "optireduce/settings.h"
+
 namespace optireduce::doctor {
 
 /// Findings, as they are printed: one line each, and under any that is not fine its remedy.
@@ -22,6 +24,9 @@ class Report {
   std::string text_;
   bool failed_ = false;
 };
+
+/// For a remedy: at least a hundred, beside PyTorch's and below those of outgoing connections.
+PortRange ports_to_suggest(int at_least = 0);
 
 /// `word` as a shell must be given it.
 std::string shell_word(const std::string& word);

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstdio>
-#include <cstdlib>
 
 #include "config/text.h"
 #include "optireduce/error.h"
@@ -56,11 +55,6 @@ Outcome run_probe(const std::string& python) {
 }
 
 }  // namespace
-
-std::string variable(const char* name) {
-  const char* const value = std::getenv(name);
-  return std::string(detail::trim(value != nullptr ? value : ""));
-}
 
 Settings check_settings(Report& report) {
   try {

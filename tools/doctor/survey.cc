@@ -1,10 +1,12 @@
+#include "tools/doctor/survey.h"
+
 #include <algorithm>
+#include <cstring>
 #include <memory>
 #include <random>
 #include <tuple>
 
 #include "core/runtime/side_channel.h"
-#include "tools/doctor/paths.h"
 #include "tools/doctor/pinger.h"
 
 namespace optireduce::doctor {

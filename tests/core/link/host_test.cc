@@ -7,6 +7,7 @@
 
 #include "core/link/hugepages.h"
 #include "core/link/nic.h"
+#include "core/link/pci_device.h"
 #include "core/link/posix.h"
 #include "tests/core/link/on_switch.h"
 #include "tests/core/link/scratch_folder.h"
@@ -28,6 +29,9 @@ TEST(Hugepages, CountsWhatIsFreeOfEverySizeAndAsksInTheDefaultSize) {
   const Hugepages pages = Hugepages::read(root.path());
   EXPECT_EQ(pages.free_mib, 1024 + 2 * (10 - 4 + 2));
   EXPECT_EQ(pages.command_to_add(64, 4), "sudo sysctl vm.nr_hugepages=11");
+
+  root.write("sys/devices/system/node/node1/hugepages/hugepages-2048kB/free_hugepages", "3\n");
+  EXPECT_EQ(Hugepages::read(root.path(), 1).free_mib, 2 * (3 + 2));
 }
 
 TEST(Hugepages, AKernelWithoutThemHasNone) {
@@ -52,6 +56,14 @@ TEST_F(Host, KnowsItsNic) {
   EXPECT_EQ(nic.driver, "veth");
   EXPECT_EQ(nic.mac.to_string(), mac_of(0));
   EXPECT_EQ(nic.pci_address, "");
+  EXPECT_TRUE(nic.ethernet);
+}
+
+TEST_F(Host, TellsATunnelFromEthernet) {
+  const NetNamespace host;
+  if (!host.try_run("ip tuntap add tun0 mode tun")) GTEST_SKIP() << "the kernel has no tun";
+  host.run("ip address add 192.0.2.1/24 dev tun0 && ip link set tun0 up");
+  EXPECT_FALSE(host.call([] { return Nic::of(choose_interface("tun0")); }).ethernet);
 }
 
 TEST_F(Host, AForkedChildDoesNotHoldAUdpPort) {

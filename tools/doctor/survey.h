@@ -1,12 +1,11 @@
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
 #include <string>
 #include <vector>
 
 #include "core/link/link.h"
 #include "core/runtime/lockstep.h"
-#include "tools/doctor/report.h"
 
 namespace optireduce::doctor {
 
@@ -31,8 +30,5 @@ struct Survey {
 
 /// Measures over the link, ports and side connections that a job would open. Every rank calls it.
 Survey survey_paths(detail::Lockstep& steps, int rank, int pings);
-
-/// Adds the findings, and returns a table of the worst paths.
-std::string judge_paths(Report& report, const Survey& survey, const PortRange& ports);
 
 }  // namespace optireduce::doctor

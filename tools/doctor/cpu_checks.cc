@@ -59,9 +59,7 @@ void check_count(Report& report, const Host& host, bool dpdk) {
 }
 
 void check_numa(Report& report, const Host& host, const std::vector<int>& pinned) {
-  const std::string named = detail::pci_address_in(host.settings.dpdk_device);
-  const std::optional<int> node = detail::numa_node_of_device(
-      detail::kPciFolder + ("/" + (named.empty() ? host.nic.pci_address : named)));
+  const std::optional<int> node = host.numa_node();
   const std::string nodes = to_string(detail::Hugepages::read().numa_nodes) + " node(s)";
   if (!node) return report.ok("NUMA", nodes + ", and the NIC belongs to none");
   const std::vector<int> near = cores_on(*node);

@@ -1,8 +1,9 @@
-#include "tools/doctor/paths.h"
-
 #include <algorithm>
 #include <iomanip>
 #include <sstream>
+
+#include "tools/doctor/checks.h"
+#include "tools/doctor/survey.h"
 
 namespace optireduce::doctor {
 namespace {
@@ -14,7 +15,7 @@ constexpr std::size_t kMaxRows = 24;
 
 std::string command_to_open(const std::string& protocol, const PortRange& ports) {
   const bool unset = ports == PortRange{};
-  const PortRange range = unset ? PortRange{29600, 29699} : ports;
+  const PortRange range = unset ? ports_to_suggest() : ports;
   return (unset ? "export OPTIREDUCE_PORTS=" + detail::to_string(range) + "; " : "") +
          "sudo iptables -I INPUT -p " + protocol + " --dport " + to_string(range.first) + ":" +
          to_string(range.last) + " -j ACCEPT  # on every host; a cloud's rules too";
@@ -85,7 +86,7 @@ std::string table_of(const Survey& survey) {
 
 }  // namespace
 
-std::string judge_paths(Report& report, const Survey& survey, const PortRange& ports) {
+std::string check_paths(Report& report, const Survey& survey, const PortRange& ports) {
   judge_udp(report, survey, ports);
   judge_sizes(report, survey);
   judge_tcp(report, survey, ports);

@@ -1,0 +1,121 @@
+#include "dpdk/open.h"
+
+#include <algorithm>
+#include <memory>
+#include <numeric>
+#include <thread>
+#include <vector>
+
+#include "core/link/interface.h"
+#include "dpdk/dpdk_link.h"
+#include "dpdk/eal.h"
+#include "optireduce/error.h"
+#include "optireduce/log.h"
+
+namespace optireduce::detail::dpdk {
+namespace {
+
+using Shared = DpdkLink::Shared;
+using std::chrono::seconds;
+
+// A NIC negotiates for seconds, and a memif waits for another process to start.
+constexpr seconds kLinkPatience{30};
+
+// On an address that is ours alone, any port is free.
+constexpr std::uint16_t kFirstUdpPort = 50000;
+
+IpAddress own_address(const Device& device, const DpdkConfig& config) {
+  const PortChoice& choice = device.choice();
+  const std::string mac = device.mac().to_string();
+  const std::optional<IpAddress> ip = choice.ip ? choice.ip : config.ip_of(device.mac());
+  if (!ip || ip->v6) {
+    throw Error(config.path + " gives no IPv4 address to " + choice.label +
+                "; add <address>=" + mac);
+  }
+  const std::optional<MacAddress> listed = config.mac_of(*ip);
+  if (!listed) {
+    throw Error(config.path + " has no line for this host's " + choice.label + "; add " +
+                ip->to_string() + "=" + (choice.loopback ? kLoopbackMac : mac));
+  }
+  if (*listed != device.mac() && !choice.loopback) {  // Loopback delivers to any MAC.
+    throw Error(config.path + " gives " + ip->to_string() + " the MAC " + listed->to_string() +
+                ", but the " + choice.label + " has " + mac + "; correct that line");
+  }
+  return *ip;
+}
+
+std::vector<std::uint16_t> reserve_udp_ports(Shared& shared, const IpAddress& ip, bool loopback,
+                                             const PortRange& range) {
+  std::vector<std::uint16_t> ports(shared.core_claim->cores().size());
+  std::iota(ports.begin(), ports.end(), range == PortRange{} ? kFirstUdpPort : range.first);
+  shared.twins.clear();
+  if (loopback || std::ranges::count(local_addresses(), ip) != 0) {
+    for (std::uint16_t& port : ports) {
+      port = shared.twins.emplace_back(std::make_unique<KernelTwin>(ip, range))->port();
+    }
+  }
+  return ports;
+}
+
+void open_port(Shared& shared, const PortChoice& choice, const PortRange& ports, Time deadline) {
+  const DriverMessages messages;
+  auto device = std::make_unique<Device>(choice);
+  const IpAddress ip = own_address(*device, shared.config);
+  const std::vector<std::uint16_t> udp_ports =
+      reserve_udp_ports(shared, ip, choice.loopback, ports);
+  device->start(
+      {.ip = ip,
+       .udp_ports = udp_ports,
+       .buffers_per_link =
+           DpdkLink::kBacklogFrames + 2 * Port::kBurst + Port::inbox_slots(udp_ports.size()),
+       .numa_node = choice.numa_node.value_or(numa_node_of(shared.core_claim->cores()[0])),
+       .kernel_has_ip = !shared.twins.empty()});
+  device->await_link(deadline);
+  shared.port = std::make_unique<Port>(std::move(device), ip, udp_ports);
+  if (shared.twins.empty()) shared.port->announce();
+}
+
+void open_with_retries(Shared& shared, const PortChoice& choice, const PortRange& ports) {
+  const Time deadline = Clock::now() + kLinkPatience;
+  while (is_memif_client(choice) && Clock::now() < deadline) {
+    try {
+      return open_port(shared, choice, ports, Clock::now() + seconds(2));
+    } catch (const LinkDown&) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    }
+  }
+  open_port(shared, choice, ports, deadline);
+}
+
+void open_first_that_works(Shared& shared, std::span<const PortChoice> choices,
+                           const PortRange& ports) {
+  for (; choices.size() > 1; choices = choices.subspan(1)) {
+    try {
+      return open_with_retries(shared, choices[0], ports);
+    } catch (const Error& error) {
+      log(LogLevel::kWarning, "falling back to a " + choices[1].label + ": " + error.what());
+    }
+  }
+  open_with_retries(shared, choices[0], ports);
+}
+
+}  // namespace
+
+std::vector<std::unique_ptr<Link>> open_links_on(std::span<const PortChoice> choices,
+                                                 const Settings& settings,
+                                                 const DpdkConfig& config) {
+  const auto shared = std::make_shared<Shared>(Shared{.config = config});
+  shared->port_claim = std::make_unique<PortClaim>(choices.back());
+  shared->core_claim = std::make_unique<CoreClaim>(settings, choices.front().numa_node);
+  start_eal(shared->core_claim->cores().front(), settings.threads,
+            choices.front().physical_addresses);
+  open_first_that_works(*shared, choices, settings.ports);
+
+  std::vector<std::unique_ptr<Link>> links;
+  while (std::ssize(links) < settings.threads) {
+    links.push_back(std::make_unique<DpdkLink>(shared, links.size()));
+  }
+  return links;
+}
+
+}  // namespace optireduce::detail::dpdk

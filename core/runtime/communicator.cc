@@ -5,9 +5,11 @@
 #include <functional>
 #include <mutex>
 
+#include "core/protocol/levels.h"
 #include "core/runtime/delivery_choice.h"
 #include "core/runtime/hosts.h"
 #include "core/runtime/join.h"
+#include "core/runtime/tally.h"
 #include "core/runtime/tcp_socket.h"
 
 namespace optireduce {
@@ -85,7 +87,8 @@ class Communicator::Impl {
         .lanes = settings_.threads,
         .refuses_cuts = scope.kind == detail::DeliveryChoice::Kind::kExact,
         .strict = request.delivery.mode == detail::Mode::kStrict ? strict_guard_ : nullptr,
-        .drivable = drivable_});
+        .drivable = drivable_,
+        .whole = detail::PartScope::current()});
 
     // Held throughout, so that every lane sees the calls of two threads in the same order.
     const std::lock_guard lock(mutex_);
@@ -215,6 +218,15 @@ Work detail::Hosts::allreduce_across(Communicator& group, int piece, void* data,
   const CallSpec spec{CallKind::kAllreduce, reduction.type, reduction.op, 0, count};
   group.impl_->check(spec, data, data);
   return group.impl_->post(spec, data, data, reduction.gradient, piece);
+}
+
+Work detail::Hosts::allreduce_in_host(Communicator& group, void* data, std::size_t count,
+                                      const Reduction& reduction) {
+  if (!two_level(group)) throw Error("this group has no level inside its hosts");
+  const CallSpec spec{CallKind::kAllreduce, reduction.type, reduction.op, 0, count};
+  group.impl_->check(spec, data, data);
+  // A piece's number is its level's, counted from the first piece.
+  return group.impl_->post(spec, data, data, reduction.gradient, kGatherInHost - kFirstPiece);
 }
 
 }  // namespace optireduce

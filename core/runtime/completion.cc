@@ -6,6 +6,7 @@
 #include "core/runtime/callback_pool.h"
 #include "core/runtime/lane.h"
 #include "core/runtime/ledger.h"
+#include "core/runtime/tally.h"
 #include "optireduce/error.h"
 
 namespace optireduce {
@@ -36,6 +37,7 @@ void Completion::report(const Events::Finished& part) {
 }
 
 void Completion::conclude() {
+  if (terms_.whole) return terms_.whole->add(total_);
   const CallReport& report = total_.report;
   ledger().count_call(total_, Clock::now() - created_);
   if (terms_.strict && total_.bounded) total_.error = terms_.strict->judge(report);

@@ -17,6 +17,7 @@
 namespace optireduce::detail {
 
 class Lane;
+class Tally;
 
 /// Where a call's lanes report, and its caller waits.
 class Completion {
@@ -27,6 +28,7 @@ class Completion {
     bool refuses_cuts = false;            ///< The call was made inside an ExactScope.
     std::shared_ptr<StrictGuard> strict;  ///< Set for a strict call.
     std::weak_ptr<Lane> drivable;         ///< The lane that a waiting caller may drive, if any.
+    std::shared_ptr<Tally> whole;         ///< Set for a part of a front end's call.
   };
 
   explicit Completion(Terms terms) : terms_(std::move(terms)) {}

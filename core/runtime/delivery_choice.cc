@@ -1,7 +1,7 @@
 #include "core/runtime/delivery_choice.h"
 
+#include <atomic>
 #include <string>
-#include <utility>
 
 #include "optireduce/error.h"
 
@@ -9,6 +9,15 @@ namespace optireduce::detail {
 namespace {
 
 thread_local DeliveryChoice innermost;
+std::atomic<void (*)(bool)> scope_observer = nullptr;
+
+void switch_to(const DeliveryChoice& choice) {
+  const auto in_scope = [] { return innermost.kind != DeliveryChoice::Kind::kUnset; };
+  const bool was_in_scope = in_scope();
+  innermost = choice;
+  if (const auto observer = scope_observer.load(); observer && in_scope() != was_in_scope)
+    observer(in_scope());
+}
 
 const DeliveryChoice& checked(const DeliveryChoice& choice) {
   if (choice.timeout && (choice.timeout->count() <= 0 || *choice.timeout > Settings::kMaxTimeout)) {
@@ -32,11 +41,16 @@ DeliveryChoice current_delivery() {
   return innermost;
 }
 
-DeliveryScope::DeliveryScope(const DeliveryChoice& choice)
-    : outer_(std::exchange(innermost, checked(choice))) {}
+DeliveryScope::DeliveryScope(const DeliveryChoice& choice) : outer_(innermost) {
+  switch_to(checked(choice));
+}
 
 DeliveryScope::~DeliveryScope() {
-  innermost = outer_;
+  switch_to(outer_);
+}
+
+void observe_scopes(void (*observer)(bool in_scope)) {
+  scope_observer = observer;
 }
 
 Delivery choose_delivery(const Settings& settings, const DeliveryChoice& scope, bool gradient) {

@@ -10,4 +10,7 @@ namespace optireduce::detail {
 /// floating-point sum or average.
 Delivery choose_delivery(const Settings& settings, const DeliveryChoice& scope, bool gradient);
 
+/// Has `observer` called on each thread as its outermost scope begins, and as that ends.
+void observe_scopes(void (*observer)(bool in_scope));
+
 }  // namespace optireduce::detail

@@ -18,6 +18,11 @@ struct Hosts {
   /// holders post it in the same order among the group's other calls. An error ends the group.
   static Work allreduce_across(Communicator& group, int piece, void* data, std::size_t count,
                                const Reduction& reduction);
+
+  /// An allreduce among this host's ranks alone, who make it while the group has no call pending.
+  /// An error ends the group.
+  static Work allreduce_in_host(Communicator& group, void* data, std::size_t count,
+                                const Reduction& reduction);
 };
 
 }  // namespace optireduce::detail

@@ -16,6 +16,7 @@ core_sources += files(
   'rendezvous_wire.cc',
   'side_channel.cc',
   'strict_guard.cc',
+  'tally.cc',
   'tcp_rendezvous.cc',
   'tcp_socket.cc',
   'torchrun_rendezvous.cc',

@@ -31,6 +31,8 @@ threads_dep = dependency('threads')
 subdir('config')
 subdir('core')
 subdir('dpdk')
+subdir('cuda')
+subdir('gpu')
 subdir('gloo_optireduce')
 subdir('c10d_backend')
 subdir('sharding')
@@ -43,6 +45,8 @@ subdir('tests')
 
 foreach part : [
   ['dpdk', 'DPDK', dpdk_found, 'libdpdk-dev and libnuma-dev'],
+  ['cuda', 'GPU buffers in the benchmark', cuda_found, 'the CUDA toolkit'],
+  ['nccl', 'NCCL', nccl_found, 'the CUDA toolkit and nccl.h'],
   ['gloo', 'Gloo algorithm', gloo_dep.found(), 'libgloo-dev'],
   ['torch', 'PyTorch backend', c10d_dep.found(), 'PyTorch and python3-dev'],
   ['tools', 'Programs', cli11_dep.found(), 'libcli11-dev'],

@@ -134,6 +134,13 @@ BoundedCalls read_bounded_calls() {
       .value_or(kGradients);
 }
 
+NcclUse read_nccl_use() {
+  using enum NcclUse;
+  return read_choice<NcclUse>("OPTIREDUCE_NCCL",
+                              {{"local", kLocal}, {"all", kAll}, {"none", kNone}})
+      .value_or(kLocal);
+}
+
 }  // namespace
 
 detail::GlooAlgo detail::gloo_algo_from_environment() {
@@ -175,6 +182,7 @@ Settings Settings::from_environment() {
       .hadamard = read_flag("OPTIREDUCE_HADAMARD"),
       .file_prefix = read_text("GLOO_DPDK_FILE_PREFIX"),
       .flat = read_flag("OPTIREDUCE_FLAT"),
+      .nccl = read_nccl_use(),
   };
 }
 

@@ -26,6 +26,7 @@ Settings settings_with(const std::string& name, const std::string& value) {
 void expect_defaults(const Settings& settings) {
   EXPECT_EQ(settings.transport, Transport::kAuto);
   EXPECT_EQ(settings.threads, 1);
+  EXPECT_EQ(settings.nccl, NcclUse::kLocal);
   EXPECT_EQ(settings.bounded, BoundedCalls::kGradients);
   EXPECT_EQ(settings.interface + settings.dpdk_config + settings.dpdk_device + settings.file_prefix,
             "");
@@ -60,6 +61,8 @@ TEST(Settings, EachVariableReachesItsField) {
   EXPECT_TRUE(settings_with("OPTIREDUCE_STRICT", "1").strict);
   EXPECT_TRUE(settings_with("OPTIREDUCE_HADAMARD", "1").hadamard);
   EXPECT_TRUE(settings_with("OPTIREDUCE_FLAT", "1").flat);
+  EXPECT_EQ(settings_with("OPTIREDUCE_NCCL", "All").nccl, NcclUse::kAll);
+  EXPECT_EQ(settings_with("OPTIREDUCE_NCCL", "none").nccl, NcclUse::kNone);
   EXPECT_EQ(settings_with("OPTIREDUCE_THREADS", "16").threads, 16);
 }
 
@@ -111,6 +114,7 @@ TEST(Settings, ABadValueNamesItselfAndWhatIsAllowed) {
       {"GLOO_DPDK_SEND_TIMER", {"2", "maybe"}},
       {"OPTIREDUCE_TRANSPORT", {"tcp"}},
       {"OPTIREDUCE_BOUNDED", {"1"}},
+      {"OPTIREDUCE_NCCL", {"1"}},
       {"OPTIREDUCE_LOSS_BUDGET", {"5", "101%", "-1%", "%", "nan"}},
       {"OPTIREDUCE_PORTS", {"0", "0-9", "9-8", "1-65536", "1-", "-1", "1-2-3", "1,2", "any"}},
       {"OPTIREDUCE_THREADS", {"0", "17", "1.5", "4294967297"}},

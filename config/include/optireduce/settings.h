@@ -22,6 +22,9 @@ enum class Transport : std::uint8_t { kAuto, kUdp, kDpdk };
 /// Which floating-point sums and averages are bounded when no scope says otherwise.
 enum class BoundedCalls : std::uint8_t { kGradients, kAll, kNone };
 
+/// Where NCCL carries GPU tensors. Elsewhere they are staged through host memory.
+enum class NcclUse : std::uint8_t { kLocal, kAll, kNone };
+
 /// Faults added to what this rank sends.
 struct Impairment {
   double loss = 0;   ///< Long-run share of datagrams dropped, 0 to below 1.
@@ -64,8 +67,9 @@ struct Settings {
   bool strict = false;                               ///< OPTIREDUCE_STRICT
   bool hadamard = false;                             ///< OPTIREDUCE_HADAMARD
 
-  std::string file_prefix;  ///< GLOO_DPDK_FILE_PREFIX
-  bool flat = false;        ///< OPTIREDUCE_FLAT
+  std::string file_prefix;         ///< GLOO_DPDK_FILE_PREFIX
+  bool flat = false;               ///< OPTIREDUCE_FLAT
+  NcclUse nccl = NcclUse::kLocal;  ///< OPTIREDUCE_NCCL
 
   /// Throws an Error that names the variable, its value and what is allowed.
   static Settings from_environment();

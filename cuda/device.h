@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+// All that the library asks of a GPU. Failures throw.
+
+namespace optireduce::detail::cuda {
+
+/// A queue of work on a GPU, which runs in order and some time after it was queued.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+
+  /// Both queue a copy, which may block instead unless the host's memory is pinned.
+  virtual void copy_to_host(std::byte* to, const std::byte* from, std::size_t bytes) = 0;
+  virtual void copy_to_device(std::byte* to, const std::byte* from, std::size_t bytes) = 0;
+
+  virtual bool idle() = 0;
+  virtual void synchronize() = 0;
+
+  /// The cudaStream_t, or null if there is none to give.
+  virtual void* handle() = 0;
+};
+
+using Memory = std::shared_ptr<std::byte>;
+
+/// One GPU. It outlives its streams and its memory.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  /// Makes this the calling thread's GPU. A thread does so before it uses the device, its streams
+  /// or NCCL.
+  virtual void bind() = 0;
+
+  virtual std::unique_ptr<Stream> make_stream() = 0;
+  virtual Memory allocate_pinned(std::size_t bytes) = 0;
+};
+
+}  // namespace optireduce::detail::cuda

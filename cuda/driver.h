@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+
+#include "cuda/device.h"
+
+// GPUs for programs that have no PyTorch. This talks to the driver, of which a host has only one,
+// so it cannot bring a second CUDA runtime into a process.
+
+namespace optireduce::detail::cuda {
+
+class DriverDevice : public Device {
+ public:
+  virtual Memory allocate(std::size_t bytes) = 0;
+};
+
+/// At least 1. Throws an Error that says why there is no GPU.
+int count_devices();
+
+/// `index` counts within CUDA_VISIBLE_DEVICES.
+std::unique_ptr<DriverDevice> open_device(int index);
+
+}  // namespace optireduce::detail::cuda

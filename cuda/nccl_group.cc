@@ -1,0 +1,137 @@
+#include "cuda/nccl_group.h"
+
+#include <nccl.h>
+
+#include <optional>
+
+#include "cuda/library.h"
+
+namespace optireduce::detail::cuda {
+namespace {
+
+/// The functions and enumerators used here have not changed since NCCL 2.13, so the library need
+/// not be the release whose header this was compiled with.
+struct Nccl {
+  Library library{"libnccl.so.2", "no NCCL: install it, or add its folder to LD_LIBRARY_PATH"};
+  decltype(&ncclGetVersion) version = OPTIREDUCE_FIND(library, ncclGetVersion);
+  decltype(&ncclGetErrorString) error_text = OPTIREDUCE_FIND(library, ncclGetErrorString);
+  decltype(&ncclGetLastError) last_warning = OPTIREDUCE_FIND(library, ncclGetLastError);
+  decltype(&ncclGetUniqueId) make_id = OPTIREDUCE_FIND(library, ncclGetUniqueId);
+  decltype(&ncclCommInitRank) join = OPTIREDUCE_FIND(library, ncclCommInitRank);
+  decltype(&ncclCommAbort) abort = OPTIREDUCE_FIND(library, ncclCommAbort);
+  decltype(&ncclCommGetAsyncError) state = OPTIREDUCE_FIND(library, ncclCommGetAsyncError);
+  decltype(&ncclAllReduce) allreduce = OPTIREDUCE_FIND(library, ncclAllReduce);
+  decltype(&ncclReduceScatter) reduce_scatter = OPTIREDUCE_FIND(library, ncclReduceScatter);
+  decltype(&ncclAllGather) all_gather = OPTIREDUCE_FIND(library, ncclAllGather);
+  decltype(&ncclBroadcast) broadcast = OPTIREDUCE_FIND(library, ncclBroadcast);
+};
+
+const Nccl& nccl() {
+  static const Nccl loaded;
+  return loaded;
+}
+
+void require(ncclResult_t result) {
+  if (result == ncclSuccess) return;
+  const std::string warning = nccl().last_warning(nullptr);
+  throw Error(std::string("NCCL failed: ") + nccl().error_text(result) +
+              (warning.empty() ? "" : ". " + warning));
+}
+
+// clang-format off
+std::optional<ncclDataType_t> nccl_type(DataType type) {
+  switch (type) {
+    case DataType::kFloat64:  return ncclFloat64;
+    case DataType::kFloat32:  return ncclFloat32;
+    case DataType::kFloat16:  return ncclFloat16;
+    case DataType::kBFloat16: return ncclBfloat16;
+    case DataType::kInt8:     return ncclInt8;
+    case DataType::kUInt8:    return ncclUint8;
+    case DataType::kInt32:    return ncclInt32;
+    case DataType::kUInt32:   return ncclUint32;
+    case DataType::kInt64:    return ncclInt64;
+    case DataType::kUInt64:   return ncclUint64;
+    default:                  return std::nullopt;
+  }
+}
+
+std::optional<ncclRedOp_t> nccl_op(ReduceOp op) {
+  switch (op) {
+    case ReduceOp::kSum:     return ncclSum;
+    case ReduceOp::kAverage: return ncclAvg;
+    case ReduceOp::kProduct: return ncclProd;
+    case ReduceOp::kMin:     return ncclMin;
+    case ReduceOp::kMax:     return ncclMax;
+    default:                 return std::nullopt;
+  }
+}
+// clang-format on
+
+class Member final : public NcclGroup {
+ public:
+  Member(const ncclUniqueId& id, int rank, int size) {
+    require(nccl().join(&communicator_, size, id, rank));
+  }
+  /// ncclCommDestroy would wait for ranks that may be dead.
+  ~Member() override { nccl().abort(communicator_); }
+  Member(const Member&) = delete;
+  Member& operator=(const Member&) = delete;
+
+  void start(const Collective& call, Stream& stream) override {
+    auto* const queue = static_cast<cudaStream_t>(stream.handle());
+    require(call.spec.reduces() ? reduce(call, queue) : move(call, queue));
+  }
+
+  void check() override {
+    ncclResult_t state = ncclSuccess;
+    require(nccl().state(communicator_, &state));
+    require(state);
+  }
+
+ private:
+  ncclResult_t reduce(const Collective& call, cudaStream_t stream) {
+    const CallSpec& spec = call.spec;
+    const auto function =
+        spec.kind == CallKind::kAllreduce ? nccl().allreduce : nccl().reduce_scatter;
+    return function(call.input, call.output, spec.count, nccl_type(spec.type).value(),
+                    nccl_op(spec.op).value(), communicator_, stream);
+  }
+
+  ncclResult_t move(const Collective& call, cudaStream_t stream) {
+    const std::size_t bytes = call.spec.count * size_of(call.spec.type);
+    if (call.spec.kind == CallKind::kAllGather) {
+      return nccl().all_gather(call.input, call.output, bytes, ncclUint8, communicator_, stream);
+    }
+    return nccl().broadcast(call.input, call.output, bytes, ncclUint8, call.spec.root,
+                            communicator_, stream);
+  }
+
+  ncclComm_t communicator_ = nullptr;
+};
+
+}  // namespace
+
+bool nccl_supports(const CallSpec& spec) {
+  return !spec.reduces() || (nccl_type(spec.type) && nccl_op(spec.op));
+}
+
+std::string nccl_version() {
+  int code = 0;
+  require(nccl().version(&code));
+  return std::to_string(code / 10000) + "." + std::to_string(code / 100 % 100) + "." +
+         std::to_string(code % 100);
+}
+
+std::string make_nccl_id() {
+  ncclUniqueId id{};
+  require(nccl().make_id(&id));
+  return {id.internal, sizeof(id.internal)};
+}
+
+std::unique_ptr<NcclGroup> join_nccl(const std::string& id, int rank, int size) {
+  ncclUniqueId bytes{};
+  id.copy(bytes.internal, sizeof(bytes.internal));
+  return std::make_unique<Member>(bytes, rank, size);
+}
+
+}  // namespace optireduce::detail::cuda

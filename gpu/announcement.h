@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/protocol/call_spec.h"
+#include "optireduce/communicator.h"
+
+namespace optireduce::detail::gpu {
+
+/// Every rank's description of one call on a GPU. The core sees only chunks, which can match where
+/// the calls do not, and NCCL checks nothing. It is exchanged as the call is made, so it has the
+/// call's place among those on CPU tensors, and travels while the GPU is still computing.
+class Announcement {
+ public:
+  /// A `hasty` rank sends its chunks without waiting for this, so that it can skip a late rank.
+  static std::shared_ptr<Announcement> post(Communicator& group, const CallSpec& spec, bool hasty);
+
+  const Work& work() const { return work_; }
+
+  // These block until the work is done.
+
+  /// Why the call cannot be made; empty if it can.
+  std::string objection() const;
+  /// Whether any rank may have sent chunks regardless.
+  bool any_hasty() const;
+
+  /// Use post, which keeps this alive for as long as the engine writes to it.
+  Announcement(Communicator& group, const CallSpec& spec, bool hasty);
+
+ private:
+  struct Entry {
+    std::uint64_t count;
+    std::uint16_t root;
+    CallKind kind;
+    DataType type;
+    ReduceOp op;
+    std::uint8_t hasty;
+    std::uint16_t unused = 0;
+
+    CallSpec spec() const { return {kind, type, op, root, count}; }
+  };
+  static_assert(sizeof(Entry) == 16, "it travels, so it may have no padding");
+
+  std::vector<Entry> entries_;
+  Work work_;
+};
+
+}  // namespace optireduce::detail::gpu

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "core/runtime/strict_guard.h"
+#include "gpu/nccl_choice.h"
+#include "gpu/stager.h"
+
+namespace optireduce::detail::gpu {
+
+class Runner;
+
+/// A group's calls on GPU memory. They take their places among the calls of its Communicator, so
+/// every rank makes both kinds in one order.
+class GpuGroup {
+ public:
+  /// Every rank of `group` makes one, and blocks until all have. `group` must outlive it.
+  GpuGroup(Communicator& group, Rendezvous& rendezvous, const Communicator::Options& options,
+           std::shared_ptr<cuda::Device> device, const PoolSize& pool = {});
+  ~GpuGroup();
+  GpuGroup(const GpuGroup&) = delete;
+  GpuGroup& operator=(const GpuGroup&) = delete;
+
+  /// As Communicator's calls, other than its barrier. The buffers are left alone until `ready` is
+  /// true, and once the Work is done the result is there for any stream to read.
+  Work post(const Collective& call, std::function<bool()> ready,
+            std::chrono::milliseconds patience);
+
+  NcclReach nccl_reach() const { return nccl_reach_; }
+
+  /// What closing the Communicator would wait for, though the calls are done: after a late rank was
+  /// skipped, the last announcement stays pending until it comes.
+  std::optional<Work> last_announcement() const;
+
+  // As for a Communicator. Both free the pinned memory.
+
+  void close();
+  void abort();
+
+ private:
+  void warn_of_idle_timeout();
+
+  Communicator& group_;
+  const Settings settings_;
+  const std::shared_ptr<StrictGuard> strict_guard_ = std::make_shared<StrictGuard>();
+  const std::shared_ptr<cuda::Device> device_;
+  const std::shared_ptr<Channel> channel_;
+  NcclReach nccl_reach_ = NcclReach::kNone;
+  std::unique_ptr<Runner> runner_;  ///< Only for the thread of `jobs_`.
+
+  mutable std::mutex mutex_;
+  bool closed_ = false;
+  bool warned_ = false;
+  std::optional<Work> last_announcement_;
+  TaskQueue jobs_{"optireduce-gpu"};
+};
+
+}  // namespace optireduce::detail::gpu

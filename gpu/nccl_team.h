@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+
+#include "cuda/nccl_group.h"
+#include "gpu/channel.h"
+
+namespace optireduce::detail::gpu {
+
+/// Which ranks NCCL joins. It is the same on all ranks of a group.
+enum class NcclReach : std::uint8_t { kNone, kHost, kGroup };
+
+/// The ranks of one NCCL communicator. NCCL checks nothing, and its kernels spin for ever on a rank
+/// that is dead, so the ranks keep in touch over the channel before and during each call.
+class NcclTeam {
+ public:
+  using Numbers = std::array<std::uint64_t, 2>;
+
+  NcclTeam(Channel& channel, NcclReach reach, std::unique_ptr<cuda::Stream> stream,
+           std::unique_ptr<cuda::NcclGroup> group);
+
+  // No chunk may be pending on the channel during any of these.
+
+  /// Returns once all are ready for the same call.
+  void meet(const CallSpec& spec);
+
+  /// Returns once the calls have ended on every rank. Only then may one of them leave, because
+  /// NCCL goes on sending after the sender's kernel has ended.
+  void run(std::initializer_list<cuda::Collective> calls, std::chrono::milliseconds patience);
+
+  Numbers reduce(Numbers numbers, ReduceOp op);
+
+ private:
+  Channel& channel_;
+  NcclReach reach_;
+  std::unique_ptr<cuda::Stream> stream_;
+  std::unique_ptr<cuda::NcclGroup> group_;
+};
+
+}  // namespace optireduce::detail::gpu

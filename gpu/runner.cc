@@ -1,0 +1,84 @@
+#include "gpu/runner.h"
+
+#include <utility>
+
+namespace optireduce::detail::gpu {
+namespace {
+
+/// Below this the extra steps take longer than the bytes that they save.
+constexpr std::size_t kTwoLevelsFromBytes = 256 << 10;
+
+}  // namespace
+
+Route route_of(const CallSpec& spec, NcclReach reach) {
+  if (reach == NcclReach::kNone || !cuda::nccl_supports(spec)) return Route::kStaged;
+  if (reach == NcclReach::kGroup) return Route::kNccl;
+  // A host's float16 sum could overflow where the average does not.
+  const bool gains = spec.kind == CallKind::kAllreduce &&
+                     spec.count * size_of(spec.type) >= kTwoLevelsFromBytes &&
+                     !(spec.type == DataType::kFloat16 && spec.op == ReduceOp::kAverage);
+  return gains ? Route::kTwoLevel : Route::kStaged;
+}
+
+void Runner::run(const Job& job) {
+  const auto tally = std::make_shared<Tally>();
+  try {
+    const DeliveryScope scope(job.scope);
+    const PartScope parts(tally);
+    if (const std::string objection = await_agreement(job); !objection.empty()) {
+      return stager_.then([job, objection] { job.completion->report({.error = objection}); });
+    }
+    if (!channel_.poll(job.ready, job.patience)) {
+      throw overdue("the GPU's work before the call", job.patience);
+    }
+    channel_.communicator().set_group_timeout(job.patience);
+    carry(job, *tally);
+  } catch (const std::exception& error) {
+    give_up(error.what());
+  }
+  stager_.then([this, job, tally] { finish(job, tally->total()); });
+}
+
+/// Returns an objection that stops the call on every rank before any has sent a chunk.
+std::string Runner::await_agreement(const Job& job) const {
+  channel_.check();
+  if (job.hasty) return {};
+  const Announcement& announcement = *job.announcement;
+  while (!announcement.work().wait_for(std::chrono::milliseconds(100))) channel_.check();
+  std::string objection = announcement.objection();
+  if (!objection.empty() && announcement.any_hasty()) throw Error(objection);
+  return objection;
+}
+
+void Runner::carry(const Job& job, Tally& tally) {
+  Communicator& group = channel_.communicator();
+  if (job.route == Route::kStaged) {
+    return stager_.stage(job.call, [&](const auto& chunk) { return start_on_host(group, chunk); });
+  }
+  stager_.drain();
+  nccl_->meet(job.call.spec);
+  if (job.route == Route::kTwoLevel) return run_two_levels(job, tally);
+  nccl_->run({job.call}, job.patience);
+  if (job.call.spec.reduces()) tally.set_report({job.call.spec.count * group.size()});
+}
+
+void Runner::give_up(const std::string& cause) {
+  stager_.drain();  // Earlier calls may yet succeed.
+  channel_.fail(cause);
+  nccl_.reset();  // Ends its kernels. No later job gets past the failed channel to miss it.
+}
+
+void Runner::finish(const Job& job, Events::Finished outcome) {
+  // If nothing was dropped then every rank has announced the call, and the wait is short.
+  const bool complete = channel_.failure().empty() && outcome.report.dropped == 0;
+  if (job.hasty && (complete || job.announcement->work().done())) {
+    if (std::string objection = job.announcement->objection(); !objection.empty()) {
+      channel_.fail(objection);
+      outcome.error = std::move(objection);
+    }
+  }
+  if (outcome.error.empty()) outcome.error = channel_.failure();
+  job.completion->report(outcome);
+}
+
+}  // namespace optireduce::detail::gpu

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+
+#include "core/runtime/completion.h"
+#include "core/runtime/tally.h"
+#include "gpu/announcement.h"
+#include "gpu/nccl_team.h"
+#include "gpu/stager.h"
+
+namespace optireduce::detail::gpu {
+
+enum class Route : std::uint8_t {
+  kStaged,    ///< Through host memory.
+  kNccl,      ///< By NCCL alone.
+  kTwoLevel,  ///< By NCCL inside each host, and staged between them.
+};
+
+/// Depends only on what ranks must agree on.
+Route route_of(const CallSpec& spec, NcclReach reach);
+
+/// A call, with all that was thread-local where it was made.
+struct Job {
+  Collective call;
+  Route route;
+  DeliveryChoice scope;
+  std::chrono::milliseconds patience;
+  std::function<bool()> ready;
+  bool hasty;
+  std::shared_ptr<Announcement> announcement;
+  std::shared_ptr<Completion> completion;
+};
+
+/// Carries out a group's calls on a GPU, one after another. It lives on one thread, which is bound
+/// to the device. That thread issues all of NCCL's calls too, so they need no other ordering.
+/// Destroying it waits for its jobs.
+class Runner {
+ public:
+  Runner(cuda::Device& device, Channel& channel, const PoolSize& pool,
+         std::unique_ptr<NcclTeam> nccl)
+      : channel_(channel), nccl_(std::move(nccl)), stager_(device, channel, pool) {}
+
+  /// Returns once the job's last chunk is posted. Jobs complete in order, and only when the GPU no
+  /// longer uses their buffers.
+  void run(const Job& job);
+
+ private:
+  std::string await_agreement(const Job& job) const;
+  void carry(const Job& job, Tally& tally);
+  void finish(const Job& job, Events::Finished outcome);
+  void give_up(const std::string& cause);
+
+  // In two_level.cc.
+  void run_two_levels(const Job& job, Tally& tally);
+  void cross_hosts(const Collective& call);
+
+  Channel& channel_;
+  std::unique_ptr<NcclTeam> nccl_;
+  Stager stager_;
+};
+
+}  // namespace optireduce::detail::gpu

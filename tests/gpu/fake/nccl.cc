@@ -1,0 +1,157 @@
+// A libnccl.so.2 for late streams. Ranks, whether threads or processes, pass their data as files in
+// a folder under TMPDIR, which the test removes.
+
+#include <nccl.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <memory>
+#include <set>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "core/kernels/reduce.h"
+#include "tests/gpu/late_stream.h"
+
+namespace {
+
+namespace fs = std::filesystem;
+using optireduce::DataType;
+using optireduce::ReduceOp;
+using optireduce::fake::flip;
+using optireduce::fake::LateStream;
+using Inputs = std::vector<std::string>;
+
+struct Member {
+  /// Queues a call, which gives `conclude` every rank's bytes once all have come.
+  ncclResult_t exchange(const void* input, std::size_t bytes, cudaStream_t stream,
+                        const std::function<void(const Inputs&)>& conclude) {
+    const std::string stem = folder + "/" + std::to_string(calls++) + "-";
+    auto& late = *reinterpret_cast<LateStream*>(stream);
+    late.queue([=, file = stem + std::to_string(rank)] {
+      std::ofstream(file + "~").write(reinterpret_cast<const char*>(flip(input)), bytes);
+      fs::rename(file + "~", file);
+      return true;
+    });
+    late.queue([=, ranks = size] {
+      Inputs inputs;
+      for (int each = 0; each < ranks; ++each) {
+        const std::ifstream file(stem + std::to_string(each));
+        if (!file) return false;
+        inputs.push_back((std::ostringstream() << file.rdbuf()).str());
+      }
+      conclude(inputs);
+      return true;
+    });
+    return ncclSuccess;
+  }
+
+  std::string folder;
+  int rank;
+  int size;
+  int calls = 0;
+};
+
+Member& member(ncclComm_t communicator) {
+  return *reinterpret_cast<Member*>(communicator);
+}
+
+/// Reduces the `part`th of `parts` runs of `count` elements.
+ncclResult_t reduce(const void* input, void* output, std::size_t count, ncclDataType_t nccl_type,
+                    ncclRedOp_t nccl_op, Member& self, cudaStream_t stream, int part, int parts) {
+  using enum DataType;
+  using enum ReduceOp;
+  // In the order of nccl.h.
+  const DataType type = std::array{kInt8,   kUInt8,   kInt32,   kUInt32,  kInt64,
+                                   kUInt64, kFloat16, kFloat32, kFloat64, kBFloat16}[nccl_type];
+  const ReduceOp op = std::array{kSum, kProduct, kMax, kMin, kAverage}[nccl_op];
+  const std::size_t bytes = count * size_of(type);
+  return self.exchange(input, bytes * parts, stream, [=](const Inputs& inputs) {
+    std::vector<const std::byte*> sources;
+    for (const std::string& each : inputs)
+      sources.push_back(reinterpret_cast<const std::byte*>(each.data()) + part * bytes);
+    const int divisor = op == kAverage ? static_cast<int>(inputs.size()) : 1;
+    optireduce::detail::reduce(flip(output), sources, count, type, op, {.divisor = divisor});
+  });
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+
+ncclResult_t ncclGetVersion(int* version) {
+  *version = 20000;
+  return ncclSuccess;
+}
+
+const char* ncclGetErrorString(ncclResult_t /*result*/) {
+  return "invalid usage";
+}
+
+const char* ncclGetLastError(ncclComm_t /*communicator*/) {
+  return "Duplicate GPU detected";
+}
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  *id = {};
+  (fs::temp_directory_path() / "nccl-XXXXXX").string().copy(id->internal, sizeof(*id) - 1);
+  return ::mkdtemp(id->internal) != nullptr ? ncclSuccess : ncclSystemError;
+}
+
+ncclResult_t ncclCommInitRank(ncclComm_t* communicator, int size, ncclUniqueId id, int rank) {
+  auto joining = std::make_unique<Member>(Member{id.internal, rank, size});
+  const int gpu = optireduce::fake::current_gpu();
+  LateStream stream;
+  std::set<std::string> gpus;
+  joining->exchange(flip(&gpu), sizeof(gpu), reinterpret_cast<cudaStream_t>(&stream),
+                    [&](const Inputs& all) { gpus.insert(all.begin(), all.end()); });
+  stream.synchronize();
+  if (gpu < 0 || std::ssize(gpus) < size) return ncclInvalidUsage;
+  *communicator = reinterpret_cast<ncclComm_t>(joining.release());
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t communicator) {
+  delete &member(communicator);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t /*communicator*/, ncclResult_t* state) {
+  return *state = ncclSuccess;
+}
+
+ncclResult_t ncclAllReduce(const void* input, void* output, std::size_t count, ncclDataType_t type,
+                           ncclRedOp_t op, ncclComm_t communicator, cudaStream_t stream) {
+  return reduce(input, output, count, type, op, member(communicator), stream, 0, 1);
+}
+
+ncclResult_t ncclReduceScatter(const void* input, void* output, std::size_t count,
+                               ncclDataType_t type, ncclRedOp_t op, ncclComm_t communicator,
+                               cudaStream_t stream) {
+  Member& self = member(communicator);
+  return reduce(input, output, count, type, op, self, stream, self.rank, self.size);
+}
+
+ncclResult_t ncclAllGather(const void* input, void* output, std::size_t bytes, ncclDataType_t type,
+                           ncclComm_t communicator, cudaStream_t stream) {
+  if (type != ncclUint8) return ncclInvalidArgument;
+  return member(communicator).exchange(input, bytes, stream, [=](const Inputs& inputs) {
+    for (std::size_t rank = 0; rank < inputs.size(); ++rank)
+      std::memcpy(flip(output) + rank * bytes, inputs[rank].data(), bytes);
+  });
+}
+
+ncclResult_t ncclBroadcast(const void* input, void* output, std::size_t bytes, ncclDataType_t type,
+                           int root, ncclComm_t communicator, cudaStream_t stream) {
+  if (type != ncclUint8) return ncclInvalidArgument;
+  return member(communicator).exchange(input, bytes, stream, [=](const Inputs& inputs) {
+    std::memcpy(flip(output), inputs[root].data(), bytes);
+  });
+}
+
+// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include <c10/core/AutogradState.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/engine.h>
@@ -34,7 +35,12 @@ void run_nested_backward(const Tensors& outputs, const Tensors& gradients) {
   Callbacks callbacks;
   {
     Callbacks* const outer = std::exchange(postponed, &callbacks);
-    const auto restore = c10::make_scope_exit([outer] { postponed = outer; });
+    c10::AutogradState& state = c10::AutogradState::get_tls_state();
+    const auto restore = c10::make_scope_exit([&, threaded = state.get_multithreading_enabled()] {
+      postponed = outer;
+      state.set_multithreading_enabled(threaded);
+    });
+    state.set_multithreading_enabled(false);  // A GPU's own thread would not see `postponed`.
     torch::autograd::backward(outputs, gradients);
   }
   for (auto& callback : callbacks) after_outermost_backward(std::move(callback));

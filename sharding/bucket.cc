@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include <c10/core/DeviceGuard.h>
+
 #include "sharding/buffers.h"
 
 namespace optireduce::sharding::detail {
@@ -53,7 +55,11 @@ Bucket::Bucket(const Tensors& parameters, Options options) : options_(std::move(
   master_in_flat_ =
       (options_.resident || !mesh().row) && computed == stored && home == values.device();
   options_.resident |= master_in_flat_;
-  master_ = master_in_flat_ ? own_part(flat_) : copy_to_buffer(own_part(values), stored, home);
+  if (home != values.device()) {
+    master_ = copy_to_pinned(own_part(values));
+  } else {
+    master_ = master_in_flat_ ? own_part(flat_) : copy_to_buffer(own_part(values), stored, home);
+  }
 
   for (Member& member : members_) {
     member.whole.set_data(
@@ -116,6 +122,7 @@ void Bucket::start_gather() {
   absorb_edits();
   c10::StorageImpl& storage = *flat_.storage().unsafeGetStorageImpl();
   if (storage.nbytes() < flat_.nbytes()) {
+    const c10::DeviceGuard there(flat_.device());  // An allocator serves the current GPU.
     storage.set_data_ptr_noswap(storage.allocator()->allocate(flat_.nbytes()));
     storage.set_nbytes(flat_.nbytes());
     set_barred(storage, false);

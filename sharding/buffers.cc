@@ -69,6 +69,10 @@ at::Tensor copy_to_buffer(const at::Tensor& flat, at::ScalarType type, at::Devic
   return make_buffer(flat.numel(), type, device).copy_(flat);
 }
 
+at::Tensor copy_to_pinned(const at::Tensor& flat) {
+  return at::empty({flat.numel()}, at::dtype(flat.scalar_type()).pinned_memory(true)).copy_(flat);
+}
+
 void drop_spare_buffer() {
   keep_as_spare(nullptr);
 }

@@ -14,6 +14,9 @@ at::Tensor make_buffer(std::int64_t length, at::ScalarType type, at::Device devi
 
 at::Tensor copy_to_buffer(const at::Tensor& flat, at::ScalarType type, at::Device device);
 
+/// From a GPU, into host memory that the GPU can read without a further copy.
+at::Tensor copy_to_pinned(const at::Tensor& flat);
+
 /// The buffer freed last is kept, as the next unit usually has the same size. This unmaps it.
 void drop_spare_buffer();
 

@@ -77,12 +77,15 @@ std::shared_ptr<detail::GroupState> make_state(Group::Backend backend, Group::Sp
 }  // namespace
 
 Group Group::from_environment() {
+  return from_environment({});
+}
+
+Group Group::from_environment(const Communicator::Options& options) {
   if (variable_or_empty("RANK").empty() && variable_or_empty("WORLD_SIZE").empty()) {
-    return {c10::make_intrusive<c10d::HashStore>(), 0, 1};
+    return {c10::make_intrusive<c10d::HashStore>(), 0, 1, options};
   }
   const int size = detail::launcher_number("WORLD_SIZE", 1, std::numeric_limits<int>::max());
   const int rank = detail::launcher_number("RANK", 0, size - 1);
-  const Communicator::Options options;
   return {connect_store(rank, size, options.group_timeout), rank, size, options};
 }
 

@@ -57,6 +57,7 @@ sharding_library = shared_library(
   'fsdp/memory_estimate.cc',
   'fsdp/mirror.cc',
   'fsdp/scheduler.cc',
+  'gpu.cc',
   'group.cc',
   'loss_scaler.cc',
   'make_optimizer.cc',
@@ -74,7 +75,7 @@ sharding_library = shared_library(
   cpp_args: torch_frontend_args,
   include_directories: sharding_include,
   link_whole: sharding_formats,
-  dependencies: c10d_dep,
+  dependencies: [c10d_dep, cuda_dep],
   # libtorch's headers are parsed once, and its kernels do the work, so little needs optimizing.
   override_options: ['unity=on', 'unity_size=100', 'optimization=1'],
   install: true,

@@ -63,7 +63,7 @@ std::string describe_layout(const Tensors& parameters, const Bucket::Options& op
   for (const at::Tensor& parameter : parameters) {
     text << (parameter.requires_grad() ? "a trainable " : "a frozen ")
          << compute_type(parameter.scalar_type(), options.precision) << " parameter of shape "
-         << parameter.sizes() << "\n";
+         << parameter.sizes() << (parameter.is_cpu() ? "\n" : " on a GPU\n");
   }
   return text.str();
 }

@@ -89,9 +89,9 @@ bool ActivationStore::move_into_slot(Tensors& kept) {
   auto* place = static_cast<std::byte*>(lease->data_ptr());
   for (at::Tensor& tensor : kept) {
     const auto hold_lease = [lease](void* /*data*/) {};
-    tensor =
-        at::from_blob(place, tensor.sizes(), hold_lease, tensor.options().device(buffer_.device()))
-            .copy_(tensor);
+    tensor = at::from_blob(place, tensor.sizes(), hold_lease,
+                           tensor.options().device(buffer_.device()), buffer_.device())
+                 .copy_(tensor);
     place += padded_bytes(tensor);
   }
   return true;

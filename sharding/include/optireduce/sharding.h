@@ -6,6 +6,7 @@
 #include "optireduce/sharding/checkpoint.h"
 #include "optireduce/sharding/deepspeed.h"
 #include "optireduce/sharding/fsdp.h"
+#include "optireduce/sharding/gpu.h"
 #include "optireduce/sharding/group.h"
 #include "optireduce/sharding/loss_scaler.h"
 #include "optireduce/sharding/make_optimizer.h"

@@ -24,12 +24,14 @@ class Group {
   /// Joins over OptiReduce the job that RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT describe, as
   /// torchrun sets them. Without RANK and WORLD_SIZE, this process is the whole job.
   static Group from_environment();
+  static Group from_environment(const Communicator::Options& options);
 
   /// Joins over OptiReduce. Blocks until every rank has.
   Group(const c10::intrusive_ptr<c10d::Store>& store, int rank, int size,
         const Communicator::Options& options = {});
 
-  /// Uses any backend. Without `split` there are no subgroups, which kHybridShard needs.
+  /// Uses any backend that takes CPU tensors as well as the model's. Without `split` there are no
+  /// subgroups, which kHybridShard needs.
   explicit Group(Backend backend, Split split = {});
 
   int rank() const;

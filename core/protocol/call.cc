@@ -1,7 +1,6 @@
 #include "core/protocol/call.h"
 
 #include <algorithm>
-#include <sstream>
 
 #include "core/kernels/hadamard.h"
 
@@ -170,8 +169,8 @@ bool Call::needs(int rank) const {
 
 bool Call::complete() {
   if (!contributing_ || unheard_ > 0 || !output_.complete()) return false;
-  for (; first_borrower_ < group_.size(); ++first_borrower_) {
-    if (first_borrower_ != own_rank() && borrows_tensor(first_borrower_)) return false;
+  for (; first_owed_ < group_.size(); ++first_owed_) {
+    if (first_owed_ != own_rank() && owes(first_owed_)) return false;
   }
   return true;
 }
@@ -179,16 +178,21 @@ bool Call::complete() {
 /// A peer that has gone, or has quit this call, fails it only if something is still due from it.
 void Call::check_departures() {
   if (!peer_quit_ && group_.departures == 0) return;
+  std::optional<Blame> blame;
   for_each_peer([&](int rank) {
     // What made a peer dispute the call is on its way here too, and names the real cause.
     if (finished_ || !needs(rank) || peers_[rank].is(kDisputed)) return;
     if (peers_[rank].is(kAbandoned) && contributing_) return do_without(rank);
     if (!gone(rank) && !peers_[rank].is(kFailed)) return;
-    if (gone(rank) && !peers_[rank].is(kFailed)) culprit_ = rank;
-    flags_ |= kFailed;
-    const std::string& how = group_.members[culprit_].gone;
-    fail(group_.name_of(culprit_) + " " + (how.empty() ? "is gone" : how));
+    // A rank is known to have merely left only if that came before any other failure.
+    if (!blame || blame->fate != Blame::Fate::kLeft)
+      blame = group_.members[rank].gone.value_or(group_.inquest->cause());
   });
+  if (finished_ || !blame) return;
+  group_.inquest->convict(*blame);
+  blame_ = blame->pack();
+  flags_ |= kFailed;
+  fail(blame->describe());
 }
 
 /// Carries on past a peer that has abandoned the call, if enough others remain.
@@ -238,27 +242,13 @@ void Call::release_staging() {
   group_.node.staging.release(std::exchange(staging_bytes_, 0));
 }
 
-Time Call::expiry(Time last_progress) const {
-  return std::max(started_, last_progress) + request_.patience;
-}
-
-std::string Call::describe_expiry() const {
-  // Ranks that never arrived hold up everyone else's shards, so blame them first.
-  std::string absent;
-  std::string silent;
+std::vector<int> Call::awaited(bool posted) {
+  std::vector<int> ranks;
   for (int rank = 0; rank < group_.size(); ++rank) {
-    if (rank == own_rank() || !(needs(rank) || peers_[rank].unacknowledged > 0)) continue;
-    std::string& list = peers_[rank].is(kPosted) ? silent : absent;
-    list += (list.empty() ? "" : ", ") + group_.name_of(rank);
+    if (rank != own_rank() && peers_[rank].is(kPosted) == posted && (needs(rank) || owes(rank)))
+      ranks.push_back(group_.whole_rank(rank));
   }
-  std::ostringstream text;
-  text << "timed out after " << std::chrono::duration<double>(request_.patience).count() << " s";
-  // A level counts its own calls, which would mean nothing to the user.
-  if (!group_.is_level()) text << " in call " << number_ - group_.config.first_call;
-  text << ", waiting for "
-       << (absent.empty() ? silent + " to respond" : absent + " to make the call")
-       << "; the group's timeout sets this limit";
-  return text.str();
+  return ranks;
 }
 
 }  // namespace optireduce::detail

@@ -42,12 +42,13 @@ class Call {
   void fail(const std::string& error);
 
   const GroupContext& group() const { return group_; }
-  bool posted() const { return posted_; }
   bool finished() const { return finished_; }
   bool retired() const { return finished_ && unacknowledged_ == 0 && queued_ == 0; }
-  /// When the call runs out of patience, given the group's last progress.
-  Time expiry(Time last_progress) const;
-  std::string describe_expiry() const;
+  Time started() const { return started_; }
+  Duration patience() const { return request_.patience; }
+  /// The ranks of the whole group that hold this call up, among those that have or have not made
+  /// it.
+  std::vector<int> awaited(bool posted);
 
   // Receiving, in call_receive.cc.
 
@@ -94,7 +95,7 @@ class Call {
 
   int own_rank() const { return group_.config.rank; }
   bool is(Flag flag) const { return (flags_ & flag) != 0; }
-  bool gone(int rank) const { return !group_.members[rank].gone.empty(); }
+  bool gone(int rank) const { return group_.members[rank].gone.has_value(); }
   template <class Visit>
   void for_each_peer(Visit visit) const {
     // Starting after our own rank spreads the first packets over the receivers.
@@ -136,6 +137,7 @@ class Call {
   bool is_wanted(int owner, std::uint32_t block) const;
   std::uint32_t contributions_for(int rank);
   bool has_result(int rank) const;
+  bool owes(int rank);
   bool borrows_tensor(int rank);
   void load_block(const Content& content, std::uint32_t index, Header& header,
                   Bytes& payload) const;
@@ -155,7 +157,7 @@ class Call {
   std::vector<std::byte> copy_;  ///< A tiny call's tensor, or a finished one's results.
   std::size_t staging_bytes_ = 0;
   std::uint16_t flags_ = 0;
-  std::uint16_t culprit_ = 0;
+  std::uint32_t blame_ = 0;  ///< Packed, once it has failed.
   std::string conflict_;
 
   Time started_;
@@ -175,7 +177,7 @@ class Call {
   int peers_ready_ = 0;
   int peers_yielded_ = 0;
   bool peer_quit_ = false;
-  int first_borrower_ = 0;  ///< No lower rank still needs bytes from the caller's tensor.
+  int first_owed_ = 0;  ///< No lower rank keeps the caller waiting.
   std::size_t published_ = 0;
   std::size_t blocks_sent_ = 0;
   std::uint32_t credited_from_ = 0;

@@ -14,8 +14,6 @@ bool Call::handle(const Run& run, Time now) {
     return true;
   }
   if (header.open_from > schedule_.blocks(header.sender)) return false;
-  if (header.has(kFailed) && header.block >= static_cast<std::uint32_t>(group_.size()))
-    return false;
   if (header.has(kAbandoned) && !schedule_.cuttable()) return false;
   if (header.has(kRotated) && !rotatable()) return false;
 
@@ -46,7 +44,6 @@ void Call::hear(const Header& header, Time now) {
   }
   if ((news & kReady) != 0) ++peers_ready_;
   if ((news & kYielded) != 0) ++peers_yielded_;
-  if ((news & kFailed) != 0) culprit_ = header.block;
   if ((news & (kFailed | kAbandoned)) != 0) peer_quit_ = true;
 
   if (posted_ && !contributing_) begin_contributing();

@@ -118,6 +118,13 @@ bool Call::has_result(int rank) const {
          may_send(PacketType::kResult) && (peer.is(kReady) || schedule_.tiny());
 }
 
+/// Whether the caller must wait for this rank's sake. After a barrier nobody needs anything more
+/// of this process, so that it may end in any way.
+bool Call::owes(int rank) {
+  if (schedule_.spec().kind != CallKind::kBarrier) return borrows_tensor(rank);
+  return !gone(rank) && (peers_[rank].has_news || peers_[rank].unacknowledged > 0);
+}
+
 /// Whether a packet for this rank may yet be built from the caller's memory.
 bool Call::borrows_tensor(int rank) {
   const Peer& peer = peers_[rank];
@@ -190,7 +197,8 @@ bool Call::ends_stage(const Content& run) const {
 }
 
 bool Call::awaits_acks(PacketType type) const {
-  if (schedule_.tiny() || type == PacketType::kAnnounce) return false;
+  if (schedule_.tiny()) return schedule_.spec().kind == CallKind::kBarrier;
+  if (type == PacketType::kAnnounce) return false;
   if (type == PacketType::kResult) return !schedule_.copies(own_rank());
   // Having the owner's results, as in an allreduce, shows that it needs no more contributions.
   return !schedule_.takes_results(own_rank());
@@ -202,7 +210,7 @@ void Call::build(const Content& content, Packet& packet) const {
   header.flags = flags_ | peers_[content.rank].flags_for_it;
   header.group = group_.config.members[content.rank].group;
   header.call = number_;
-  header.block = culprit_;
+  header.block = blame_;
   header.open_from = reducer_.open_from();
   header.sender = own_rank();
   header.set_call(request_.spec, request_.delivery);

@@ -1,6 +1,7 @@
 #include "core/protocol/group.h"
 
 #include <algorithm>
+#include <sstream>
 #include <utility>
 
 namespace optireduce::detail {
@@ -16,6 +17,18 @@ constexpr std::uint32_t kMostCallsAhead = 1024;
 constexpr LossBudget::Terms kTimedTerms{.share = 0.10, .opening_calls = 32, .most_calls = 32};
 constexpr LossBudget::Terms kUntimedTerms{.share = 0.01, .opening_calls = 0, .most_calls = 2};
 
+/// The end of a timeout, in which every peer is asked for a sign of life. It outlasts heavy loss.
+constexpr Duration kLongestRollCall = std::chrono::seconds(2);
+
+std::string list_of(const std::vector<int>& ranks) {
+  constexpr std::size_t kMostNamed = 8;
+  std::ostringstream text;
+  for (std::size_t i = 0; i < std::min(ranks.size(), kMostNamed); ++i)
+    text << (i == 0 ? "rank " : ", rank ") << ranks[i];
+  if (ranks.size() > kMostNamed) text << " and " << ranks.size() - kMostNamed << " more";
+  return text.str();
+}
+
 LossBudget budget_for(const GroupConfig& config, LossBudget::Terms terms) {
   terms.share = config.loss_budget.value_or(terms.share);
   return {config.geometry.ranks, terms};
@@ -23,10 +36,11 @@ LossBudget budget_for(const GroupConfig& config, LossBudget::Terms terms) {
 
 }  // namespace
 
-Group::Group(NodeContext& node, GroupId id, GroupConfig config, const std::vector<Path*>& paths,
-             std::vector<Events::Finished>& finished)
+Group::Group(NodeContext& node, std::shared_ptr<Inquest> inquest, GroupId id, GroupConfig config,
+             const std::vector<Path*>& paths, std::vector<Events::Finished>& finished)
     : context_{.node = node,
                .finished = finished,
+               .inquest = std::move(inquest),
                .id = id,
                .timed_budget = budget_for(config, kTimedTerms),
                .untimed_budget = budget_for(config, kUntimedTerms)},
@@ -67,10 +81,8 @@ bool Group::handle(const Path& from, const Run& run, Time now) {
     return false;
   }
   if (!ended_.empty()) return true;
-  if (header.type == PacketType::kLeave) {
-    lose(header.sender, "has left the group");
-    return true;
-  }
+  if (header.type == PacketType::kLeave) return hear_blame(header);
+  if (header.has(kFailed) && !hear_blame(header)) return false;
 
   std::uint32_t& reached = reached_[header.sender];
   if (header.has(kPosted) && precedes(reached, header.call)) reached = header.call;
@@ -85,16 +97,28 @@ bool Group::handle(const Path& from, const Run& run, Time now) {
   return call->handle(run, now);
 }
 
+bool Group::hear_blame(const Header& header) {
+  const std::optional<Blame> blame = Blame::unpack(header.block, context_.inquest->ranks());
+  if (!blame) return false;
+  if (header.type == PacketType::kLeave) {
+    lose(header.sender, *blame);
+  } else {
+    context_.inquest->note_failure(*blame);
+  }
+  return true;
+}
+
 void Group::handle_death(const Path& path) {
   for (int rank = 0; rank < context_.size(); ++rank) {
-    if (context_.members[rank].path == &path) lose(rank, "has exited or was killed");
+    if (context_.members[rank].path == &path)
+      lose(rank, {Blame::Fate::kDied, context_.whole_rank(rank)});
   }
 }
 
-void Group::lose(int rank, const std::string& how) {
+void Group::lose(int rank, const Blame& blame) {
   GroupContext::Member& member = context_.members[rank];
-  if (!member.gone.empty()) return;
-  member.gone = how;
+  if (member.gone) return;
+  member.gone = context_.inquest->note_departure(context_.whole_rank(rank), blame);
   ++context_.departures;
   member.path->forget(
       [&](const Call& call, int to) { return &call.group() == &context_ && to == rank; });
@@ -121,13 +145,47 @@ void Group::advance(Time now) {
   } while (!context_.stirred.empty());
   if (std::exchange(context_.progressed, false)) last_progress_ = now;
   if (oldest_unfinished_ != next_call_) {
-    const Call& oldest = *find(oldest_unfinished_);
-    const Time expiry = oldest.expiry(last_progress_);
-    if (now >= expiry) return abort(oldest.describe_expiry());
-    timer_.fire_by(expiry);
+    keep_patience(*find(oldest_unfinished_), now);
   } else if (closing_) {
     try_to_leave(now);
   }
+}
+
+/// The roll call always gets its full time, so a job that was suspended as a whole carries on.
+void Group::keep_patience(Call& oldest, Time now) {
+  const Duration roll_call = std::min(oldest.patience() / 2, kLongestRollCall);
+  const Time due = std::max(oldest.started(), last_progress_) + oldest.patience() - roll_call;
+  if (now < due) return timer_.fire_by(due);
+  if (roll_called_ < due) {
+    roll_called_ = now;
+    context_.inquest->call_roll();
+  }
+  if (now < roll_called_ + roll_call) return timer_.fire_by(roll_called_ + roll_call);
+  time_out(oldest);
+}
+
+/// A silent rank holds up even those that have not made the call yet, and those hold up the rest.
+void Group::time_out(Call& oldest) {
+  Inquest& inquest = *context_.inquest;
+  const int own_rank = context_.whole_rank(context_.config.rank);
+  std::vector<int> ranks = inquest.silent_since(roll_called_);
+  if (ranks.size() > 1 && std::ssize(ranks) == inquest.ranks() - 1)
+    inquest.note_failure({Blame::Fate::kCutOff, own_rank});
+  const char* deed = "respond";
+  for (const bool posted : {false, true}) {
+    if (!ranks.empty()) break;
+    ranks = oldest.awaited(posted);
+    deed = posted ? "finish the call" : "make the call";
+  }
+  if (!ranks.empty()) inquest.note_failure({Blame::Fate::kAwaited, ranks.front(), own_rank});
+
+  std::ostringstream text;
+  text << "timed out after " << std::chrono::duration<double>(oldest.patience()).count() << " s";
+  // A level counts its own calls, which would mean nothing to the user.
+  if (!context_.is_level()) text << " in call " << oldest_unfinished_ - context_.config.first_call;
+  text << ", waiting for " << list_of(ranks) << " to " << deed
+       << "; the group's timeout sets this limit";
+  abort(text.str());
 }
 
 void Group::advance_stirred(Time now) {
@@ -181,9 +239,11 @@ void Group::close(Duration linger) {
 void Group::try_to_leave(Time now) {
   if (leave_by_ == kNever) leave_by_ = now + linger_;
   timer_.fire_by(leave_by_);
-  const bool delivered =
-      std::ranges::none_of(calls_, [](const auto& entry) { return entry.second->posted(); });
-  if (delivered || now >= leave_by_) abort("the group is closed");
+  if (!owes_delivery() || now >= leave_by_) abort("the group is closed");
+}
+
+bool Group::owes_delivery() const {
+  return std::ranges::any_of(calls_, [](const auto& entry) { return entry.second->finished(); });
 }
 
 void Group::abort(const std::string& reason) {
@@ -197,9 +257,10 @@ void Group::abort(const std::string& reason) {
 
   for (int rank = 0; rank < context_.size(); ++rank) {
     const GroupContext::Member& member = context_.members[rank];
-    if (member.path == nullptr || !member.gone.empty()) continue;
+    if (member.path == nullptr || member.gone) continue;
     member.path->forget([&](const Call& call, int) { return &call.group() == &context_; });
-    member.path->leave(context_.config.members[rank].group, context_.config.rank);
+    member.path->leave({context_.config.members[rank].group, context_.inquest->cause().pack(),
+                        static_cast<std::uint16_t>(context_.config.rank)});
   }
   calls_.clear();
 }

@@ -17,8 +17,8 @@ namespace optireduce::detail {
 class Group {
  public:
   /// `paths` is by rank, with null for this one. Calls that end are added to `finished`.
-  Group(NodeContext& node, GroupId id, GroupConfig config, const std::vector<Path*>& paths,
-        std::vector<Events::Finished>& finished);
+  Group(NodeContext& node, std::shared_ptr<Inquest> inquest, GroupId id, GroupConfig config,
+        const std::vector<Path*>& paths, std::vector<Events::Finished>& finished);
 
   void post(const Request& request, std::uint64_t token);
 
@@ -37,6 +37,7 @@ class Group {
   /// Fails all calls, present and future, and leaves at once.
   void abort(const std::string& reason);
   bool closed() const { return closing_ && !ended_.empty(); }
+  bool owes_delivery() const;
 
  private:
   struct Queued {
@@ -49,8 +50,11 @@ class Group {
   void start_queued(Time now);
   bool too_far_ahead();
   void advance_stirred(Time now);
+  void keep_patience(Call& oldest, Time now);
+  void time_out(Call& oldest);
   void try_to_leave(Time now);
-  void lose(int rank, const std::string& how);
+  bool hear_blame(const Header& header);
+  void lose(int rank, const Blame& blame);
   void refuse(const Queued& queued);
 
   GroupContext context_;
@@ -62,6 +66,7 @@ class Group {
 
   Timers::Timer timer_;
   Time last_progress_;
+  Time roll_called_ = Time::min();
 
   bool closing_ = false;
   Duration linger_{0};

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -12,6 +13,7 @@
 #include "core/protocol/deadline_model.h"
 #include "core/protocol/events.h"
 #include "core/protocol/host_layout.h"
+#include "core/protocol/inquest.h"
 #include "core/protocol/loss_budget.h"
 #include "core/protocol/path.h"
 #include "core/protocol/schedule.h"
@@ -54,12 +56,13 @@ struct NodeContext {
 struct GroupContext {
   struct Member {
     Path* path = nullptr;
-    std::string gone;  ///< How it went, once it has.
+    std::optional<Blame> gone;  ///< Why it went, once it has.
     std::uint64_t times_over_budget = 0;
   };
 
   NodeContext& node;
   std::vector<Events::Finished>& finished;
+  std::shared_ptr<Inquest> inquest;
   GroupId id;
   GroupConfig config;
   std::vector<Member> members;
@@ -74,10 +77,9 @@ struct GroupContext {
 
   int size() const { return config.geometry.ranks; }
   bool is_level() const { return !config.names.empty(); }
+  int whole_rank(int rank) const { return is_level() ? config.names[rank] : rank; }
   /// What the user calls a member.
-  std::string name_of(int rank) const {
-    return "rank " + std::to_string(is_level() ? config.names[rank] : rank);
-  }
+  std::string name_of(int rank) const { return "rank " + std::to_string(whole_rank(rank)); }
 
   void request_turn() {
     if (!std::exchange(in_line, true)) node.stirred.push_back(id);

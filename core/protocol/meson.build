@@ -1,4 +1,5 @@
 core_sources += files(
+  'blame.cc',
   'block_pool.cc',
   'call.cc',
   'call_receive.cc',
@@ -9,6 +10,7 @@ core_sources += files(
   'deadline_model.cc',
   'group.cc',
   'host_layout.cc',
+  'inquest.cc',
   'levels.cc',
   'node.cc',
   'output.cc',

@@ -1,5 +1,6 @@
 #include "core/protocol/node.h"
 
+#include <algorithm>
 #include <functional>
 #include <utility>
 
@@ -48,22 +49,30 @@ void Node::probe_peer(PeerId peer, std::size_t largest, Time now, Time deadline)
 }
 
 void Node::open_group(GroupId id, GroupConfig config) {
+  const auto inquest = std::make_shared<Inquest>(config.rank, paths_in(config));
   if (!config.layout.nested()) {
-    add_group(id, std::move(config), events_.finished);
+    add_group(inquest, id, std::move(config), events_.finished);
     return;
   }
   const auto front = std::make_shared<TwoLevel>(id, config, events_.finished,
-                                                std::bind_front(&Node::add_group, this));
+                                                std::bind_front(&Node::add_group, this, inquest));
   for (GroupId level = 0; level < front->levels(); ++level) groups_[id + level].front = front;
 }
 
-Group& Node::add_group(GroupId id, GroupConfig config, std::vector<Events::Finished>& finished) {
+std::vector<Path*> Node::paths_in(const GroupConfig& config) const {
   std::vector<Path*> paths(config.members.size());
   for (int rank = 0; rank < config.geometry.ranks; ++rank) {
     if (rank != config.rank) paths[rank] = paths_[config.members[rank].peer].get();
   }
+  return paths;
+}
+
+Group& Node::add_group(const std::shared_ptr<Inquest>& inquest, GroupId id, GroupConfig config,
+                       std::vector<Events::Finished>& finished) {
+  const std::vector<Path*> paths = paths_in(config);
   path_context_.incast.expect(config.geometry.ranks - 1);
-  groups_[id] = {std::make_unique<Group>(group_context_, id, std::move(config), paths, finished)};
+  groups_[id] = {
+      std::make_unique<Group>(group_context_, inquest, id, std::move(config), paths, finished)};
   return *find(id);
 }
 
@@ -159,6 +168,11 @@ bool Node::poll_transmit(Batch& batch, Time now) {
 Time Node::next_wakeup() const {
   const bool busy = !group_context_.stirred.empty() || !path_context_.turns.empty();
   return busy ? Time::min() : timers_.next();
+}
+
+bool Node::owes_delivery() const {
+  return std::ranges::any_of(groups_,
+                             [](const auto& entry) { return entry.second.group->owes_delivery(); });
 }
 
 NodeCounters Node::counters() const {

@@ -72,6 +72,9 @@ class Node {
     return next_wakeup() == Time::min() || now < path_context_.lossy_until;
   }
 
+  /// Whether a call that has ended here still has packets that a peer has not acknowledged.
+  bool owes_delivery() const;
+
   Events& events() { return events_; }
   NodeCounters counters() const;
   const PathCounters& counters(PeerId peer) const { return paths_[peer]->counters(); }
@@ -87,7 +90,9 @@ class Node {
   Path* path_of(std::uint64_t session);
   Group* find(GroupId id) const;
   TwoLevel* front_of(GroupId id) const;
-  Group& add_group(GroupId id, GroupConfig config, std::vector<Events::Finished>& finished);
+  std::vector<Path*> paths_in(const GroupConfig& config) const;
+  Group& add_group(const std::shared_ptr<Inquest>& inquest, GroupId id, GroupConfig config,
+                   std::vector<Events::Finished>& finished);
   void advance_group(GroupId id, Time now);
   bool handle_run(Path& path, Run& run, Time now);
 

@@ -16,8 +16,8 @@ class Call;
 /// Enough to build a sequenced packet again if it is lost. No payload is ever copied for repair.
 struct Content {
   Call* call = nullptr;     ///< Null for kFiller and kLeave.
-  std::uint32_t index = 0;  ///< Which block, as the call counts them; for kLeave, the group.
-  std::uint16_t rank = 0;   ///< The receiver's; for kLeave, the sender's.
+  std::uint32_t index = 0;  ///< Which block, as the call counts them; for kLeave, which one.
+  std::uint16_t rank = 0;   ///< The receiver's.
   PacketType type = PacketType::kFiller;
   std::uint8_t count = 1;  ///< More stands for a run of packets, whose indices count up.
 };

@@ -21,13 +21,6 @@ constexpr std::uint64_t kHeavyLossPercent = 20;
 
 constexpr std::array<std::byte, kMaxDatagramBytes> kPadding{};
 
-void build(const Content& content, Packet& packet) {
-  if (content.call != nullptr) return content.call->build(content, packet);
-  packet.header.type = content.type;
-  packet.header.group = content.index;
-  packet.header.sender = content.rank;
-}
-
 }  // namespace
 
 Path::Path(PathContext& context, PeerId peer, int rank, std::uint64_t session)
@@ -172,16 +165,24 @@ bool Path::add_repair(Batch& batch, Time now) {
 }
 
 std::optional<Content> Path::pull(std::uint32_t most) {
-  if (!leaves_.empty()) {
-    const Content leave = leaves_.back();
-    leaves_.pop_back();
-    return leave;
-  }
+  if (next_leave_ != leaves_.next())
+    return Content{.index = next_leave_++, .type = PacketType::kLeave};
+  if (std::exchange(hail_due_, false)) return Content{.type = PacketType::kFiller};
   for (auto& streams = outbox_.streams(); !streams.empty(); streams.pop_front()) {
     if (auto content = streams.front().call->pull(streams.front().rank, most)) return content;
   }
   outbound_.congestion().on_starved();
   return std::nullopt;
+}
+
+void Path::build(const Content& content, Packet& packet) {
+  if (content.call != nullptr) return content.call->build(content, packet);
+  packet.header.type = content.type;
+  if (content.type != PacketType::kLeave) return;
+  const Leave& leave = leaves_[content.index];
+  packet.header.group = leave.remote_group;
+  packet.header.block = leave.blame;
+  packet.header.sender = leave.own_rank;
 }
 
 std::size_t Path::add_new(Batch& batch, std::size_t most, Time now) {
@@ -220,9 +221,19 @@ void Path::watch_loss() {
       "% of recent packets were repairs. Check that host and its link");
 }
 
-void Path::leave(GroupId remote_group, int own_rank) {
-  leaves_.push_back(
-      {nullptr, remote_group, static_cast<std::uint16_t>(own_rank), PacketType::kLeave});
+void Path::leave(const Leave& leave) {
+  std::uint32_t oldest_needed = next_leave_;
+  outbound_.for_each_pending([&](const Content& content) {
+    if (content.type == PacketType::kLeave && precedes(content.index, oldest_needed))
+      oldest_needed = content.index;
+  });
+  leaves_.pop(oldest_needed - leaves_.first());
+  leaves_.push(leave);
+  outbox_.request_turn();
+}
+
+void Path::hail() {
+  hail_due_ = true;
   outbox_.request_turn();
 }
 

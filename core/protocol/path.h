@@ -73,7 +73,16 @@ class Path {
   void transmit(Batch& batch, Time now);
   static constexpr std::size_t kMostPerTurn = 64;
 
-  void leave(GroupId remote_group, int own_rank);
+  struct Leave {
+    GroupId remote_group = 0;
+    std::uint32_t blame = 0;
+    std::uint16_t own_rank = 0;
+  };
+  void leave(const Leave& leave);
+
+  /// Sends a packet that asks nothing but an acknowledgement.
+  void hail();
+  Time last_answer() const { return outbound_.last_answer(); }
 
   /// Stops carrying the chosen packets and streams, which count as delivered.
   void forget(const std::function<bool(const Call&, int rank)>& chosen);
@@ -88,6 +97,7 @@ class Path {
   bool add_repair(Batch& batch, Time now);
   std::size_t add_new(Batch& batch, std::size_t most, Time now);
   std::optional<Content> pull(std::uint32_t most);
+  void build(const Content& content, Packet& packet);
   std::size_t balanced_window();
   std::size_t burst_room();
   bool needs_ack();
@@ -106,7 +116,9 @@ class Path {
   std::uint64_t counted_in_ = 0;
 
   Outbox outbox_;
-  std::vector<Content> leaves_;
+  Ring<Leave> leaves_;
+  std::uint32_t next_leave_ = 0;  ///< The first that has not been sent.
+  bool hail_due_ = false;
   SendWindow outbound_;
   std::size_t credit_bytes_ = 0;
   bool ack_awaited_ = false;  ///< For a packet of the burst that is being built.

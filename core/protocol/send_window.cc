@@ -165,7 +165,7 @@ void SendWindow::sample_round_trip(std::uint32_t serial, Time now) {
   const Transmission& sent = transmissions_[serial];
   sent.requested_ack ? rtt_.sample(now - sent.time, now) : rtt_.sample_at_most(now - sent.time);
   newest_arrived_ = serial;
-  quiet_since_ = now;
+  quiet_since_ = last_answer_ = now;
   unanswered_probes_ = 0;
   probe_due_ = false;
 

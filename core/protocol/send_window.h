@@ -27,6 +27,8 @@ class SendWindow {
 
   Congestion& congestion() { return congestion_; }
   std::size_t bytes_in_flight() const { return bytes_in_flight_; }
+  /// When the peer last showed that it hears us.
+  Time last_answer() const { return last_answer_; }
   std::size_t free_sequences() const { return kSequenceWindow - packets_.size(); }
 
   /// Numbers the first packet of a new run, which must then be passed to on_sent.
@@ -100,6 +102,7 @@ class SendWindow {
   Time lossy_until_ = Time::min();
 
   Time quiet_since_;
+  Time last_answer_ = Time::min();
   std::uint32_t unanswered_probes_ = 0;
   bool probe_due_ = false;
   std::size_t unrequested_bytes_ = 0;

@@ -26,8 +26,8 @@ enum class PacketType : std::uint8_t {
   kAck,         ///< The payload has a bit for each sequence number from `ack_sequence` on.
   kProbe,       ///< Asks for an acknowledgement.
   // Numbered, and repaired until acknowledged.
-  kFiller,  ///< Stands in for a lost packet whose group has closed.
-  kLeave,   ///< The sender has left the group.
+  kFiller,  ///< Stands in for a lost packet whose group has closed, or calls the roll.
+  kLeave,   ///< The sender has left the group, for the Blame in `block`.
   // Likewise, and part of a call.
   kAnnounce,      ///< The call's fields alone. Also stands in for data that is no longer needed.
   kContribution,  ///< The sender's values for a block that the receiver owns.
@@ -53,7 +53,7 @@ enum Flag : std::uint16_t {
   kYielded = 1U << 6,        ///< Its send timer has run out.
   kDemand = 1U << 7,         ///< It needs the receiver's contributions in spite of that timer.
   kAbandoned = 1U << 8,      ///< It ended a strict call at the second timeout.
-  kFailed = 1U << 9,         ///< It failed the call because the rank in `block` is gone.
+  kFailed = 1U << 9,         ///< It failed the call for the Blame in `block`.
   kTakesAll = 1U << 10,      ///< Its window is its whole shard.
   kDisputed = 1U << 11,      ///< It failed the call because the ranks disagree.
   kOffersLevels = 1U << 12,  ///< It would make the call in two levels. Set from the first or never.

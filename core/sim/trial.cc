@@ -169,14 +169,22 @@ class Trial {
     untimed_budget.check();
   }
 
+  bool names_a_dead_rank(const Run& run, const std::string& error) {
+    for (std::size_t rank = 0; rank < run.plan.hosts.size(); ++rank) {
+      if (error == "rank " + std::to_string(rank) + " has exited or was killed")
+        return !cluster_.host(run.plan.hosts[rank]).alive();
+    }
+    return false;
+  }
+
   void check_outcome(const Run& run, std::size_t index, int rank, bool cuttable) {
-    const auto dead = [&](int host) { return !cluster_.host(host).alive(); };
     const auto& outcome = run.calls[index].outcome(rank);
-    if (!outcome) return require(dead(run.plan.hosts[rank]), "a call never ended");
+    if (!outcome)
+      return require(!cluster_.host(run.plan.hosts[rank]).alive(), "a call never ended");
     const Scenario::Step& step = run.plan.steps[index];
     if (outcome->error.empty()) {
       require(!step.dissenter, "a call succeeded although its ranks disagreed");
-    } else if (std::ranges::none_of(run.plan.hosts, dead) &&
+    } else if (!names_a_dead_rank(run, outcome->error) &&
                (!step.dissenter || outcome->error.find("disagree") == std::string::npos)) {
       throw Violation("rank " + std::to_string(rank) + ", call " + std::to_string(index) + ": " +
                       outcome->error);

@@ -3,6 +3,8 @@
 namespace optireduce::sim {
 namespace {
 
+using testing::Each;
+
 TEST(Disagreement, FailsTheCallOnEveryRankAndSparesTheNext) {
   const CallSpec usual = floats(400'000);
   const std::vector<CallSpec> others{floats(400'004),
@@ -83,6 +85,123 @@ TEST(Departure, AnAbortFailsItsOwnCallsAndThoseThatNeedIt) {
   audit(call, job.cluster.block_bytes());
 }
 
+/// What each rank's call failed with.
+std::vector<std::string> errors_of(const Collective& call, const std::vector<int>& ranks) {
+  std::vector<std::string> errors;
+  errors.reserve(ranks.size());
+  for (const int rank : ranks) errors.push_back(call.outcome(rank).value().error);
+  return errors;
+}
+
+TEST(Departure, ARankThatComesLateNamesTheFirstToGoHoweverTheOthersFollowed) {
+  for (const bool killed : {true, false}) {
+    Job job({.hosts = 5});
+    const Collective& call = job.post_all(floats(1 << 20), {}, {{0, 50ms}, {3, 1h}});
+    killed ? job.cluster.kill(3) : job.cluster.host(3).node().close_group(job.group, 1s);
+    job.clock().after(10ms, [&] { job.cluster.host(1).node().abort_group(job.group, "enough"); });
+    job.clock().after(20ms, [&] { job.cluster.kill(2); });
+    job.clock().run_for(1s);
+    EXPECT_THAT(errors_of(call, {0, 1, 2, 4}),
+                Each(killed ? "rank 3 has exited or was killed" : "rank 3 has left the group"));
+  }
+}
+
+TEST(Departure, ARankThatLeavesPassesOnADeathThatOnlyItHasSeen) {
+  Job job({.hosts = 3});
+  Collective& call = job.prepare({});
+  job.post(call, 0);
+  job.cluster.host(2).kill();
+  job.cluster.host(1).node().handle_death(Host::node_id(2));
+  job.cluster.host(1).node().close_group(job.group, 1s);
+  job.clock().run_for(1s);
+  EXPECT_EQ(call.outcome(0).value().error, "rank 2 has exited or was killed");
+}
+
+TEST(Departure, EveryLeaveArrivesWhenManyGroupsCloseUnderLoss) {
+  Job job({.hosts = 2, .faults = {.loss = 0.3}});
+  std::vector<const Collective*> calls;
+  for (int i = 0; i < 200; ++i) {
+    job.group = job.cluster.open_group();
+    calls.push_back(&job.post_all({}, {}, {{1, 1h}}));
+    job.clock().after(
+        i * 30us, [&, id = job.group] { job.cluster.host(1).node().abort_group(id, "enough"); });
+  }
+  job.clock().run_for(10s);
+  for (const Collective* call : calls)
+    EXPECT_EQ(call->outcome(0).value().error, "rank 1 has left the group");
+}
+
+TEST(Departure, AfterABarrierAProcessMayEndAtOnceWhateverIsLost) {
+  for (std::uint64_t seed = 0; seed < 50; ++seed) {
+    Job job({.faults = {.loss = 0.3}, .seed = seed});
+    const Collective& sum = job.post_all(floats(100'000));
+    Collective& barrier = job.prepare({});
+    job.clock().run_for(1us);
+    for (int rank = 0; rank < 4; ++rank)
+      barrier.post(job.cluster.host(rank), job.group, rank, {},
+                   [&, rank] { job.cluster.kill(rank); });
+    job.finish(barrier);
+    job.finish(sum);
+  }
+}
+
+/// Rank `first` runs out of patience after a second, and the others would wait far longer.
+Collective& post_with_one_impatient(Job& job, int first, std::size_t bytes = 8 << 20) {
+  Collective& call = job.prepare(floats(bytes));
+  for (int rank = 0; rank < job.cluster.size(); ++rank)
+    job.post(call, rank, {.patience = rank == first ? 1s : 1h});
+  return call;
+}
+
+TEST(Silence, AFrozenRankIsNamedAndNotThoseWhomItHoldsUp) {
+  for (const auto& hosts : {std::vector{0, 1, 2, 3}, {0, 0, 1, 1}}) {
+    for (Duration at = 0ms; at < 6ms; at += 1500us) {
+      Job job({.faults = {.loss = 0.05}}, {.layout = detail::HostLayout(hosts)});
+      const Collective& call = post_with_one_impatient(job, 0);
+      job.clock().after(at, [&] { job.cluster.host(3).freeze(5s); });
+      job.clock().run_for(10s);
+      EXPECT_THAT(call.outcome(0).value().error, HasSubstr(", waiting for rank 3 to respond"));
+      EXPECT_THAT(errors_of(call, {1, 2, 3}),
+                  Each(testing::StartsWith("rank 0 timed out waiting for rank 3;")));
+    }
+  }
+}
+
+TEST(Silence, ARankThatHearsNobodyBlamesItself) {
+  Job job({.hosts = 12});
+  for (int rank = 0; rank < 11; ++rank) job.cluster.network().set_blocked(rank, 11, true);
+  const Collective& call = post_with_one_impatient(job, 11, 4);
+  job.clock().after(2s, [&] {
+    for (int rank = 0; rank < 11; ++rank) job.cluster.network().set_blocked(rank, 11, false);
+  });
+  const Collective& next = job.post_all(floats(1 << 20));
+  job.clock().run_for(10s);
+  EXPECT_THAT(call.outcome(11).value().error, HasSubstr("rank 6, rank 7 and 3 more to respond"));
+  EXPECT_EQ(next.outcome(0).value().error, "rank 11 timed out, cut off from every other rank");
+}
+
+TEST(Silence, AJobThatIsSuspendedAsAWholeOutlivesItsTimeout) {
+  Job job;
+  const Collective& call = post_with_one_impatient(job, 0);
+  job.clock().after(1ms, [&] {
+    for (int rank = 0; rank < 4; ++rank) job.cluster.host(rank).freeze(1min + rank * 100ms);
+  });
+  job.finish(call);
+}
+
+TEST(Counters, CallNumbersMayWrapWhileARankIsLate) {
+  for (const std::uint32_t first : {UINT32_MAX - 4, UINT32_MAX / 2 - 4}) {
+    Job job({.faults = {.loss = 0.05}}, {.first_call = first});
+    std::vector<const Collective*> calls(10);
+    for (const Collective*& call : calls)
+      call = &job.post_all(floats(100'000), {Mode::kBounded, 5ms}, {{2, 1s}});
+    for (const Collective* call : calls) {
+      job.finish(*call);
+      EXPECT_LT(ended_ms(*call, 0), 1000);
+    }
+  }
+}
+
 TEST(Silence, IsWaitedForAndThenNamed) {
   Job job;
   Collective& call = job.prepare(floats(1 << 20));
@@ -142,6 +261,10 @@ TEST(BadPackets, MalformedOnesAreCountedAndChangeNothing) {
       [](Header& header, Datagram&) { header.sender = 0; },
       [](Header& header, Datagram&) { header.sender = 2; },
       [](Header& header, Datagram&) { header.block = 1 << 20; },
+      [](Header& header, Datagram&) {
+        header.flags |= detail::kFailed;
+        header.block = 2;
+      },
       [](Header& header, Datagram&) { header.open_from = 1 << 20; },
       [](Header& header, Datagram&) { header.count_high = 0xFFFF; },
       [](Header& header, Datagram&) { header.kind_and_mode = 0x0F; },

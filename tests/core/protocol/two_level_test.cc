@@ -164,7 +164,8 @@ TEST(TwoLevel, ADeathInAnyStageFailsEverySurvivor) {
     const Collective& next = job.post_all(floats(16 * kLarge));
     job.clock().after(at, [&] { job.cluster.kill(3); });
     job.clock().run_for(1s);
-    for (int rank = 0; rank < 3; ++rank) EXPECT_NE(next.outcome(rank).value().error, "");
+    for (int rank = 0; rank < 3; ++rank)
+      EXPECT_EQ(next.outcome(rank).value().error, "rank 3 has exited or was killed");
   }
 }
 

@@ -19,8 +19,8 @@ using detail::CallSpec;
 
 namespace {
 
-/// How long a closing rank stays to repair its last packets. Only a frozen peer uses it up.
-constexpr auto kLinger = std::chrono::seconds(10);
+/// Each holds about half a kilobyte, so a loop that never waits fails before memory runs out.
+constexpr std::uint64_t kMaxPendingCalls = 1 << 20;
 
 std::chrono::milliseconds checked_timeout(std::chrono::milliseconds timeout) {
   if (timeout.count() <= 0) {
@@ -64,6 +64,10 @@ class Communicator::Impl {
   /// A forked child has the memory of its parent's groups, but not their threads.
   bool inherited() const { return generation_ != detail::fork_generation(); }
 
+  /// Nor will the engine answer a signal handler, such as one that calls exit(), if that has
+  /// interrupted its driver.
+  bool stranded() const { return inherited() || detail::Lane::driving_here(); }
+
   void check(const CallSpec& spec, const void* input, const void* output) const {
     if (inherited()) throw Error("a forked child cannot use its parent's group");
     if (const std::string problem = spec.problem(size); !problem.empty()) throw Error(problem);
@@ -88,11 +92,17 @@ class Communicator::Impl {
         .refuses_cuts = scope.kind == detail::DeliveryChoice::Kind::kExact,
         .strict = request.delivery.mode == detail::Mode::kStrict ? strict_guard_ : nullptr,
         .drivable = drivable_,
-        .whole = detail::PartScope::current()});
+        .whole = detail::PartScope::current(),
+        .ended = ended_});
 
     // Held throughout, so that every lane sees the calls of two threads in the same order.
     const std::lock_guard lock(mutex_);
     if (leaving_) throw Error(spec.describe() + " failed: the group is closed");
+    if (posted_ - *ended_ >= kMaxPendingCalls) {
+      throw Error(spec.describe() + ": the group is at its limit of " +
+                  std::to_string(kMaxPendingCalls) + " pending calls; wait for some first");
+    }
+    ++posted_;
     for (const auto& lane : membership_.engine->lanes())
       lane->post(membership_.group, request, completion);
     completion->hand_over();
@@ -103,7 +113,7 @@ class Communicator::Impl {
 
   /// Another thread may abort the group while this one waits for it to close.
   void leave(const std::function<std::future<void>(detail::Lane&, detail::GroupId)>& end) {
-    if (inherited()) return;
+    if (stranded()) return;
     std::unique_lock lock(mutex_);
     leaving_ = true;
     const std::shared_ptr<detail::Engine> engine = membership_.engine;
@@ -124,6 +134,9 @@ class Communicator::Impl {
   std::atomic<std::chrono::milliseconds> patience_;
   std::mutex mutex_;
   bool leaving_ = false;
+  std::uint64_t posted_ = 0;
+  const std::shared_ptr<std::atomic<std::uint64_t>> ended_ =
+      std::make_shared<std::atomic<std::uint64_t>>();
   detail::Membership membership_;
   const std::weak_ptr<detail::Lane> drivable_ = membership_.engine->drivable_lane();
 };
@@ -135,8 +148,8 @@ Communicator::Communicator(Rendezvous& rendezvous, const Options& options)
 
 Communicator::~Communicator() {
   close();
-  // Destroying an inherited engine would wait for threads that this process never had.
-  if (impl_->inherited()) std::ignore = impl_.release();
+  // Destroying its engine would wait for ever.
+  if (impl_->stranded()) std::ignore = impl_.release();
 }
 
 int Communicator::rank() const {
@@ -193,8 +206,9 @@ void Communicator::set_group_timeout(std::chrono::milliseconds timeout) {
 }
 
 void Communicator::close() {
-  impl_->leave(
-      [](detail::Lane& lane, detail::GroupId group) { return lane.close_group(group, kLinger); });
+  impl_->leave([](detail::Lane& lane, detail::GroupId group) {
+    return lane.close_group(group, detail::kLinger);
+  });
 }
 
 void Communicator::abort() {

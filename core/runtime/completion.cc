@@ -29,6 +29,7 @@ void Completion::report(const Events::Finished& part) {
   if (++reports_ < terms_.lanes) return;
 
   if (total_.error.empty()) conclude();
+  if (terms_.ended) ++*terms_.ended;
   done_.store(true, std::memory_order_release);
   std::vector<std::function<void()>> callbacks = std::move(callbacks_);
   lock.unlock();

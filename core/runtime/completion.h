@@ -29,6 +29,7 @@ class Completion {
     std::shared_ptr<StrictGuard> strict;  ///< Set for a strict call.
     std::weak_ptr<Lane> drivable;         ///< The lane that a waiting caller may drive, if any.
     std::shared_ptr<Tally> whole;         ///< Set for a part of a front end's call.
+    std::shared_ptr<std::atomic<std::uint64_t>> ended;  ///< Counts the group's calls that have.
   };
 
   explicit Completion(Terms terms) : terms_(std::move(terms)) {}

@@ -17,11 +17,18 @@
 
 namespace optireduce::detail {
 
+/// How long a rank that is done stays to repair its last packets. Only a frozen peer uses it up.
+inline constexpr Duration kLinger = std::chrono::seconds(10);
+
+inline constexpr int kMaxGroups = 16'384;
+
 /// The threads, links and side channel that all of a process's groups share.
 class Engine {
  public:
   /// The live engine with these link settings, or a new one. It ends with its last user.
   static std::shared_ptr<Engine> shared(const Settings& settings);
+  /// The same, counting a group against kMaxGroups until the pointer is dropped.
+  static std::shared_ptr<Engine> for_new_group(const Settings& settings);
   /// The engines that are alive in this process.
   static std::vector<std::shared_ptr<Engine>> all();
 
@@ -53,6 +60,7 @@ class Engine {
   Settings settings_;
   std::uint64_t id_;
   std::atomic<GroupId> next_group_ = 0;
+  std::atomic<int> open_groups_ = 0;
   std::atomic<bool> announced_ = false;
 
   std::mutex mutex_;

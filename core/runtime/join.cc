@@ -67,7 +67,7 @@ class Joiner {
   Card introduce() {
     const Settings& settings = options_.settings;
     settings.validate();
-    engine_ = Engine::shared(settings);
+    engine_ = Engine::for_new_group(settings);
     if (!settings.file_prefix.empty()) engine_->log_to(settings.file_prefix);
     Card card{};
     card.engine_id = engine_->id();

@@ -23,15 +23,31 @@ constexpr int kLooksBeforeSleep = 10;
 /// for this long, it leaves the call to the engine.
 constexpr Duration kCallerLooksFor = std::chrono::milliseconds(1);
 
+/// The close of a side connection may overtake packets that the peer sent before it exited, and
+/// those may finish a call or name another culprit. A link that never falls quiet is given longer.
+constexpr Duration kLastWords = std::chrono::milliseconds(20);
+constexpr Duration kLastWordsOnABusyLink = std::chrono::seconds(1);
+
+thread_local bool driving = false;
+
+std::string cause_of(const std::exception& error) {
+  return dynamic_cast<const std::bad_alloc*>(&error) != nullptr ? "out of memory" : error.what();
+}
+
 }  // namespace
 
 template <class Command>
-auto Lane::ask(Command command) {
+auto Lane::order(Command command) {
   // Shared, because the thread may still be inside the task when its result lets the caller go.
   const auto task = std::make_shared<std::packaged_task<decltype(command())()>>(std::move(command));
   auto result = task->get_future();
   baton_.submit([task] { (*task)(); });
-  return result.get();
+  return result;
+}
+
+template <class Command>
+auto Lane::ask(Command command) {
+  return order(std::move(command)).get();
 }
 
 Lane::Lane(std::unique_ptr<Link> link, std::uint64_t engine_id)
@@ -79,9 +95,7 @@ std::shared_future<std::size_t> Lane::probe(PeerId peer, std::size_t largest, Ti
 }
 
 void Lane::handle_death(std::uint64_t engine_id) {
-  baton_.submit([this, engine_id] {
-    if (!broken_) node_.handle_death(engine_id);
-  });
+  baton_.submit([this, engine_id] { deaths_.push_back({engine_id, Clock::now()}); });
 }
 
 void Lane::open_group(GroupId id, const GroupConfig& config) {
@@ -118,6 +132,13 @@ std::future<void> Lane::end_group(GroupId id, std::function<void()> end) {
   return result;
 }
 
+void Lane::await_delivery(Time deadline) {
+  for (; Clock::now() < deadline; std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
+    std::future<bool> owes = order([this] { return !broken_ && node_.owes_delivery(); });
+    if (owes.wait_until(deadline) != std::future_status::ready || !owes.get()) return;
+  }
+}
+
 void Lane::inspect(const std::function<void(const Node&)>& read) {
   ask([&] { read(node_); });
 }
@@ -143,6 +164,7 @@ void Lane::run(const std::stop_token& stop) {
 void Lane::drive(const Completion& call, Time until) {
   if (generation_ != fork_generation()) return;
   const NoCancellation guard;  // A cancelled thread would never give the baton back.
+  const RaisedFlag inside(driving);
   if (!baton_.borrow(until)) return;
   const DefaultRounding rounding;
   for (Time last_busy = Clock::now(); !call.done();) {
@@ -155,13 +177,18 @@ void Lane::drive(const Completion& call, Time until) {
   baton_.give_back(needs_attention());
 }
 
+bool Lane::driving_here() {
+  return driving;
+}
+
 void Lane::hurry() {
   if (generation_ == fork_generation()) baton_.hurry();
 }
 
 Awaited Lane::awaited() const {
   if (broken_) return {};
-  return link_->awaited().by(link_ready_ ? node_.next_wakeup() : node_.next_timer());
+  const Time burial = deaths_.empty() ? kNever : deaths_.front().noticed + kLastWords;
+  return link_->awaited().by(burial).by(link_ready_ ? node_.next_wakeup() : node_.next_timer());
 }
 
 /// Whether leaving the link alone for a moment could hold up a call, here or on a peer.
@@ -178,12 +205,13 @@ bool Lane::turn() try {
   const std::span<const Bytes> datagrams = link_->receive();
   const Time now = Clock::now();
   node_.handle_packets(datagrams, now);
+  bury(now, datagrams.empty());
   node_.advance(now);
   transmit();
   dispatch_events();
   return !datagrams.empty() || (link_ready_ && node_.next_wakeup() <= now);
 } catch (const std::exception& error) {
-  break_down(error.what());
+  break_down(cause_of(error));
   return false;
 }
 
@@ -193,10 +221,16 @@ void Lane::run_commands() {
     try {
       command();
     } catch (const std::exception& error) {
-      break_down(error.what());  // The commands after it must still answer their callers.
+      break_down(cause_of(error));  // The commands after it must still answer their callers.
     }
   }
   running_.clear();
+}
+
+void Lane::bury(Time now, bool drained) {
+  const Duration wait = drained ? kLastWords : kLastWordsOnABusyLink;
+  for (; !deaths_.empty() && now >= deaths_.front().noticed + wait; deaths_.pop_front())
+    node_.handle_death(deaths_.front().engine_id);
 }
 
 void Lane::transmit() {

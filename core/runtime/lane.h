@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <future>
 #include <memory>
@@ -37,6 +38,7 @@ class Lane {
   PeerId add_peer(std::uint64_t engine_id, int rank, const Endpoint& endpoint);
   /// The largest datagram that reaches the peer; zero if it has not answered by `deadline`.
   std::shared_future<std::size_t> probe(PeerId peer, std::size_t largest, Time deadline);
+  /// Takes effect once the packets that the peer sent before it went have been read.
   void handle_death(std::uint64_t engine_id);
 
   void open_group(GroupId id, const GroupConfig& config);
@@ -50,6 +52,13 @@ class Lane {
   /// Nobody is going to drive() for the call that was just posted.
   void hurry();
 
+  /// Whether this thread is inside drive(), as a signal handler that interrupted it may be. It must
+  /// not wait for a lane.
+  static bool driving_here();
+
+  /// Waits, until `deadline` at most, for peers to have all that the finished calls owe them.
+  void await_delivery(Time deadline);
+
   /// Reads the node between two turns.
   void inspect(const std::function<void(const Node&)>& read);
 
@@ -61,7 +70,15 @@ class Lane {
     std::shared_future<std::size_t> size = promise.get_future();
   };
 
-  /// Has the driver run `command`, and passes on its result or exception.
+  struct Death {
+    std::uint64_t engine_id;
+    Time noticed;
+  };
+
+  /// Has the driver run `command`, and returns a future of its result.
+  template <class Command>
+  auto order(Command command);
+  /// The same, waiting for that result or exception.
   template <class Command>
   auto ask(Command command);
   std::future<void> end_group(GroupId id, std::function<void()> end);
@@ -69,6 +86,7 @@ class Lane {
   void run(const std::stop_token& stop);
   void run_commands();
   bool turn();
+  void bury(Time now, bool drained);
   void transmit();
   void dispatch_events();
   Awaited awaited() const;
@@ -92,6 +110,7 @@ class Lane {
   std::unordered_map<std::uint64_t, std::shared_ptr<Completion>> calls_;
   std::unordered_map<PeerId, Probe> probes_;
   std::size_t probes_pending_ = 0;
+  std::deque<Death> deaths_;
   std::unordered_multimap<GroupId, std::shared_ptr<std::promise<void>>> closing_;
 
   std::jthread thread_;

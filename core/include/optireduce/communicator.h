@@ -24,7 +24,7 @@ struct Reduction {
 };
 
 /// One rank's handle on a group. Every rank makes the same calls in the same order. Calls return
-/// at once and any number may be queued, but queued calls must not share a buffer that one of them
+/// at once and a million may be queued, but queued calls must not share a buffer that one of them
 /// writes. A bad argument throws Error from the call; other failures throw from Work::wait.
 class Communicator {
  public:

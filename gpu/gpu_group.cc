@@ -71,8 +71,8 @@ Work GpuGroup::post(const Collective& call, std::function<bool()> ready,
   const auto announcement = Announcement::post(group_, spec, hasty);
   last_announcement_ = announcement->work();
   if (hasty) fail_on_objection(announcement, channel_);
-  jobs_.push([this, job = Job{call, route, scope, patience, std::move(ready), hasty, announcement,
-                              completion}] { runner_->run(job); });
+  jobs_.push([this, job = Job{call, route, scope, hasty ? delivery.timeout : Duration(0), patience,
+                              std::move(ready), announcement, completion}] { runner_->run(job); });
   return Work(completion);
 }
 

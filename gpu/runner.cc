@@ -1,5 +1,6 @@
 #include "gpu/runner.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace optireduce::detail::gpu {
@@ -18,6 +19,12 @@ Route route_of(const CallSpec& spec, NcclReach reach) {
                      spec.count * size_of(spec.type) >= kTwoLevelsFromBytes &&
                      !(spec.type == DataType::kFloat16 && spec.op == ReduceOp::kAverage);
   return gains ? Route::kTwoLevel : Route::kStaged;
+}
+
+Duration timeout_of_chunk(Duration timeout, std::size_t index, std::size_t chunks) {
+  if (index < 2) return timeout;
+  const auto later_pairs = static_cast<Duration::rep>(std::max<std::size_t>((chunks - 1) / 2, 1));
+  return std::max(timeout / later_pairs, Duration(1));
 }
 
 void Runner::run(const Job& job) {
@@ -42,7 +49,7 @@ void Runner::run(const Job& job) {
 /// Returns an objection that stops the call on every rank before any has sent a chunk.
 std::string Runner::await_agreement(const Job& job) const {
   channel_.check();
-  if (job.hasty) return {};
+  if (job.hasty()) return {};
   const Announcement& announcement = *job.announcement;
   while (!announcement.work().wait_for(std::chrono::milliseconds(100))) channel_.check();
   std::string objection = announcement.objection();
@@ -53,13 +60,24 @@ std::string Runner::await_agreement(const Job& job) const {
 void Runner::carry(const Job& job, Tally& tally) {
   Communicator& group = channel_.communicator();
   if (job.route == Route::kStaged) {
-    return stager_.stage(job.call, [&](const auto& chunk) { return start_on_host(group, chunk); });
+    return stage(job, job.call, [&](const auto& chunk) { return start_on_host(group, chunk); });
   }
   stager_.drain();
   nccl_->meet(job.call.spec);
   if (job.route == Route::kTwoLevel) return run_two_levels(job, tally);
   nccl_->run({job.call}, job.patience);
   if (job.call.spec.reduces()) tally.set_report({job.call.spec.count * group.size()});
+}
+
+void Runner::stage(const Job& job, const Collective& call, const Stager::Post& post) {
+  if (!job.hasty()) return stager_.stage(call, post);
+  std::size_t index = 0;
+  stager_.stage(call, [&](const Collective& chunk) {
+    const std::size_t chunks = (call.spec.count + chunk.spec.count / 2) / chunk.spec.count;
+    const Duration timeout = timeout_of_chunk(job.timeout, index++, chunks);
+    const BoundedScope own(std::chrono::ceil<std::chrono::microseconds>(timeout));
+    return post(chunk);
+  });
 }
 
 void Runner::give_up(const std::string& cause) {
@@ -71,7 +89,7 @@ void Runner::give_up(const std::string& cause) {
 void Runner::finish(const Job& job, Events::Finished outcome) {
   // If nothing was dropped then every rank has announced the call, and the wait is short.
   const bool complete = channel_.failure().empty() && outcome.report.dropped == 0;
-  if (job.hasty && (complete || job.announcement->work().done())) {
+  if (job.hasty() && (complete || job.announcement->work().done())) {
     if (std::string objection = job.announcement->objection(); !objection.empty()) {
       channel_.fail(objection);
       outcome.error = std::move(objection);

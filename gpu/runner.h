@@ -21,16 +21,23 @@ enum class Route : std::uint8_t {
 /// Depends only on what ranks must agree on.
 Route route_of(const CallSpec& spec, NcclReach reach);
 
+/// The timeout of a call's chunk. The first two are on the wire together, and wait for a late rank
+/// as long as the call would. The rest divide a second timeout, or each pair would add another.
+Duration timeout_of_chunk(Duration timeout, std::size_t index, std::size_t chunks);
+
 /// A call, with all that was thread-local where it was made.
 struct Job {
   Collective call;
   Route route;
   DeliveryChoice scope;
+  Duration timeout;  ///< Zero if it has none.
   std::chrono::milliseconds patience;
   std::function<bool()> ready;
-  bool hasty;
   std::shared_ptr<Announcement> announcement;
   std::shared_ptr<Completion> completion;
+
+  /// Whether it goes ahead without the announcements, so as to skip a late rank.
+  bool hasty() const { return timeout.count() > 0; }
 };
 
 /// Carries out a group's calls on a GPU, one after another. It lives on one thread, which is bound
@@ -49,12 +56,13 @@ class Runner {
  private:
   std::string await_agreement(const Job& job) const;
   void carry(const Job& job, Tally& tally);
+  void stage(const Job& job, const Collective& call, const Stager::Post& post);
   void finish(const Job& job, Events::Finished outcome);
   void give_up(const std::string& cause);
 
   // In two_level.cc.
   void run_two_levels(const Job& job, Tally& tally);
-  void cross_hosts(const Collective& call);
+  void cross_hosts(const Job& job);
 
   Channel& channel_;
   std::unique_ptr<NcclTeam> nccl_;

@@ -41,7 +41,7 @@ void Runner::run_two_levels(const Job& job, Tally& tally) {
 
   nccl_->run({as(CallKind::kReduceScatter, {shard.spec, inside.input, shard.output}), tail},
              job.patience);
-  cross_hosts(job.call);
+  cross_hosts(job);
 
   const CallReport own = tally.total().report;
   const auto [dropped, differing] =
@@ -52,7 +52,8 @@ void Runner::run_two_levels(const Job& job, Tally& tally) {
   tally.set_report({count * group.size(), dropped, differing > 0});
 }
 
-void Runner::cross_hosts(const Collective& call) {
+void Runner::cross_hosts(const Job& job) {
+  const Collective& call = job.call;
   Communicator& group = channel_.communicator();
   const HostLayout& layout = Hosts::layout(group);
   const auto edge = [&](std::size_t part) {
@@ -60,11 +61,11 @@ void Runner::cross_hosts(const Collective& call) {
   };
   for (int index = 0; const HostLayout::Piece& piece : layout.pieces_of(group.rank())) {
     const std::size_t first = edge(piece.first_part);
-    stager_.stage(slice(call, first, edge(piece.first_part + piece.parts) - first),
-                  [&](const Collective& chunk) {
-                    return Hosts::allreduce_across(group, index, chunk.output, chunk.spec.count,
-                                                   {call.spec.type, call.spec.op, call.gradient});
-                  });
+    stage(job, slice(call, first, edge(piece.first_part + piece.parts) - first),
+          [&](const Collective& chunk) {
+            return Hosts::allreduce_across(group, index, chunk.output, chunk.spec.count,
+                                           {call.spec.type, call.spec.op, call.gradient});
+          });
     ++index;
   }
   stager_.drain();

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <latch>
 
+#include "gpu/runner.h"
 #include "optireduce/stats.h"
 #include "tests/core/link/link_testing.h"
 #include "tests/gpu/gpu_rank.h"
@@ -217,6 +218,16 @@ TEST_F(Staging, ATimeoutSkipsALateRankWhichThenGetsTheSameBitsOrRefusesThem) {
   }
 }
 
+TEST(ChunkTimeouts, GiveALateRankTheWholeTimeoutAndAddUpToTwoAtMost) {
+  for (const std::size_t chunks : {1, 2, 3, 4, 7, 256}) {
+    Duration total{0};
+    for (std::size_t index = 0; index < chunks; index += 2)
+      total += timeout_of_chunk(50ms, index, chunks);
+    EXPECT_EQ(timeout_of_chunk(50ms, 1, chunks), 50ms);
+    EXPECT_EQ(std::chrono::ceil<std::chrono::milliseconds>(total), chunks <= 2 ? 50ms : 100ms);
+  }
+}
+
 TEST_F(Staging, CallsWhoseChunksWouldMatchFailOnEveryRankAndTheGroupGoesOn) {
   expect_success(3, [](GpuRank& self, Copier&) {
     const std::size_t count = (self.rank == 2 ? 3 : 2) * kChunk;
@@ -283,6 +294,7 @@ struct StuckKernel final : cuda::NcclGroup {
 };
 
 TEST(NcclTeam, NoticesARankThatLeavesInMidCallAndGivesUpOnOneThatIsStuck) {
+  const CapturedLog log;
   for (const bool leaves : {true, false}) {
     ThreadJob meeting(2);
     const auto errors = ThreadJob::run(2, {}, [&](Communicator& host) {

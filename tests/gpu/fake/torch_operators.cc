@@ -38,11 +38,7 @@ const at::Tensor& resize(const at::Tensor& tensor, at::IntArrayRef sizes,
   if (tensor.sizes() == sizes) return tensor;
   tensor.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
   const std::size_t bytes = tensor.nbytes() + tensor.storage_offset() * tensor.itemsize();
-  if (bytes > tensor.storage().nbytes()) {
-    const c10::DeviceGuard there(tensor.device());
-    tensor.storage().set_data_ptr_noswap(device_allocator()->allocate(bytes));
-    tensor.storage().set_nbytes(bytes);
-  }
+  if (bytes > tensor.storage().nbytes()) reallocate(tensor.storage(), bytes);
   return tensor;
 }
 
@@ -76,6 +72,11 @@ at::Tensor copy_and_resize(const at::Tensor& from, const at::Tensor& to) {
   return copy(from, to.resize_(from.sizes()), false);
 }
 
+/// Module::to needs this, which PyTorch grants only to its own devices.
+bool can_swap_data(const at::Tensor& one, const at::Tensor& other) {
+  return one.layout() == other.layout();
+}
+
 /// Refuses operands on different devices, as CUDA does.
 void run_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   std::optional<at::Device> device;
@@ -99,6 +100,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("resize_", resize);
   library.impl("_copy_from", copy);
   library.impl("_copy_from_and_resize", copy_and_resize);
+  library.impl("_has_compatible_shallow_copy_type", can_swap_data);
   library.impl("as_strided", at::native::as_strided_tensorimpl);
   library.impl("view", at::native::view);
   library.impl("_reshape_alias", at::native::_reshape_alias);
@@ -117,6 +119,7 @@ TORCH_LIBRARY_IMPL(aten, SparsePrivateUse1, library) {
   library.impl("dense_dim", at::native::dense_dim_sparse);
   library.impl("_nnz", at::native::_nnz_sparse);
   library.impl("is_coalesced", at::native::is_coalesced_sparse);
+  library.impl("_coalesced_", at::native::_coalesced_sparse_);
   library.impl("_indices", at::native::_indices_sparse);
   library.impl("_values", at::native::_values_sparse);
 }

@@ -12,6 +12,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/CPUAllocator.h>
+#include <c10/core/DeviceGuard.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 namespace optireduce::fake {
@@ -147,6 +148,9 @@ struct Hooks final : at::PrivateUse1HooksInterface {
   bool isAvailable() const override { return true; }
   bool hasPrimaryContext(c10::DeviceIndex /*index*/) const override { return true; }
   c10::Allocator* getPinnedMemoryAllocator() const override { return c10::GetCPUAllocator(); }
+  void resizePrivateUse1Bytes(const c10::Storage& storage, std::size_t bytes) const override {
+    reallocate(storage, bytes);
+  }
   /// Its operators run on the CPU, and draw from that generator.
   const at::Generator& getDefaultGenerator(c10::DeviceIndex /*index*/) const override {
     return at::detail::getDefaultCPUGenerator();
@@ -170,6 +174,12 @@ LateStream& current_stream(c10::Device device) {
 c10::Allocator* device_allocator() {
   static auto* const allocator = new Allocator;
   return allocator;
+}
+
+void reallocate(const c10::Storage& storage, std::size_t bytes) {
+  const c10::DeviceGuard there(storage.device());
+  storage.set_data_ptr_noswap(device_allocator()->allocate(bytes));
+  storage.set_nbytes(bytes);
 }
 
 }  // namespace optireduce::fake

@@ -12,6 +12,7 @@
 #include "c10d_backend/elements.h"
 #include "c10d_backend/gradients.h"
 #include "c10d_backend/sparse.h"
+#include "core/runtime/tally.h"
 
 namespace optireduce::detail::pytorch {
 namespace {
@@ -41,10 +42,30 @@ WorkPtr Backend::start(const Request& request, const CallOptions& options, AddPa
     if (own_timeout) group.set_group_timeout(options_.group_timeout);
   });
 
-  add_parts(*work->call(), group);
+  add_parts(Carrier(*work->call(), group, gpu_side_for(request),
+                    own_timeout ? options.timeout : options_.group_timeout));
   work->launch(!options.asyncOp);
   membership_->record(work->call());
   return work;
+}
+
+GpuSide* Backend::gpu_side_for(const Request& request) {
+  if (request.inputs.empty() || request.inputs.front().is_cpu()) return nullptr;
+  const c10::Device device = request.inputs.front().device();
+  if (is_capturing(current_stream(device))) {
+    throw Error("a CUDA graph cannot capture OptiReduce's calls; make them outside the capture");
+  }
+  if (request.inputs.front().is_sparse()) return nullptr;
+  const std::lock_guard lock(joining_gpu_);
+  if (membership_->gpu_side() == nullptr) {
+    const PartScope uncounted;
+    // The store would take the whole timeout to notice a rank that is dead, or in another call.
+    start({OpType::BARRIER, nullptr, {}, {}}, c10d::BarrierOptions(), [](const Carrier& carrier) {
+      carrier.add({{.kind = CallKind::kBarrier}});
+    })->wait();
+    membership_->join_gpu_side(*rendezvous_, options_, device);
+  }
+  return membership_->gpu_side();
 }
 
 bool Backend::divides_pairwise(const Tensors& wholes, const Tensors& parts) const {
@@ -61,10 +82,10 @@ WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& optio
     return passed(fallback("allreduce").allreduce(tensors, options));
   }
   return start({OpType::ALLREDUCE, "all_reduce", tensors, tensors}, options,
-               [&](Call& call, Communicator& group) {
+               [&](const Carrier& carrier) {
                  const ReduceOp op = *reduce_op_of(options.reduceOp);
-                 if (tensors.size() > 1) return add_replicated_allreduce(call, group, tensors, op);
-                 add_allreduce(call, group, tensors, op, spans_job_ && reducing_ddp_bucket());
+                 if (tensors.size() > 1) return add_replicated_allreduce(carrier, tensors, op);
+                 add_allreduce(carrier, tensors, op, spans_job_ && reducing_ddp_bucket());
                });
 }
 
@@ -79,17 +100,15 @@ WorkPtr Backend::allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions
 /// callback instead would put it at a different place in each rank's order of calls.
 WorkPtr Backend::sum_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) {
   const at::AutoDispatchBelowADInplaceOrView unseen;
-  const at::Tensor mine = combine(tensors, ReduceOp::kSum).coalesce();
+  const at::Tensor mine = combine(tensors, ReduceOp::kSum).coalesce().cpu();
   return start(
       {OpType::_ALLREDUCE_SPARSE, "sparse_all_reduce", tensors, tensors}, options,
-      [&](Call& call, Communicator& group) {
+      [&](const Carrier& carrier) {
         const at::Tensor outline = outline_of(mine);
         const at::Tensor outlines = outline.new_empty({size_, outline.numel()});
-        const auto gather = [&](Call& first, Communicator&) {
-          add_all_gather(first, group, outlines, outline);
-        };
+        const auto gather = [&](const Carrier& first) { add_all_gather(first, outlines, outline); };
         start({OpType::_ALLGATHER_BASE, nullptr, {}, {}}, c10d::AllgatherOptions(), gather)->wait();
-        add_sparse_allreduce(call, group, tensors, mine, outlines, *reduce_op_of(options.reduceOp));
+        add_sparse_allreduce(carrier, tensors, mine, outlines, *reduce_op_of(options.reduceOp));
       });
 }
 
@@ -99,8 +118,8 @@ WorkPtr Backend::allreduce_coalesced(Tensors& tensors,
     return passed(fallback("allreduce").allreduce_coalesced(tensors, options));
   }
   return start({OpType::ALLREDUCE_COALESCED, "all_reduce", tensors, tensors}, options,
-               [&](Call& call, Communicator& group) {
-                 add_allreduce(call, group, tensors, *reduce_op_of(options.reduceOp), false);
+               [&](const Carrier& carrier) {
+                 add_allreduce(carrier, tensors, *reduce_op_of(options.reduceOp), false);
                });
 }
 
@@ -109,11 +128,10 @@ WorkPtr Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& options) {
       !is_rank(options.rootRank)) {
     return passed(fallback("reduce").reduce(tensors, options));
   }
-  return start({OpType::REDUCE, "reduce", tensors, tensors}, options,
-               [&](Call& call, Communicator& group) {
-                 add_reduce(call, group, tensors, *reduce_op_of(options.reduceOp),
-                            static_cast<int>(options.rootRank));
-               });
+  return start({OpType::REDUCE, "reduce", tensors, tensors}, options, [&](const Carrier& carrier) {
+    add_reduce(carrier, tensors, *reduce_op_of(options.reduceOp),
+               static_cast<int>(options.rootRank));
+  });
 }
 
 WorkPtr Backend::reduce_scatter(Tensors& outputs, TensorLists& inputs,
@@ -123,12 +141,12 @@ WorkPtr Backend::reduce_scatter(Tensors& outputs, TensorLists& inputs,
     return passed(fallback("reduce-scatter").reduce_scatter(outputs, inputs, options));
   }
   return start({OpType::REDUCE_SCATTER, "reduce_scatter", inputs[0], outputs}, options,
-               [&](Call& call, Communicator& group) {
+               [&](const Carrier& carrier) {
                  const ReduceOp op = *reduce_op_of(options.reduceOp);
                  if (lists_parts(inputs[0], outputs, size_)) {
-                   return add_reduce_scatter(call, group, outputs, inputs[0], op, false);
+                   return add_reduce_scatter(carrier, outputs, inputs[0], op, false);
                  }
-                 add_uneven_reduce_scatter(call, group, outputs[0], inputs[0], op);
+                 add_uneven_reduce_scatter(carrier, outputs[0], inputs[0], op);
                });
 }
 
@@ -138,9 +156,9 @@ WorkPtr Backend::_reduce_scatter_base(at::Tensor& output, at::Tensor& input,
     return passed(fallback("reduce-scatter")._reduce_scatter_base(output, input, options));
   }
   return start({OpType::_REDUCE_SCATTER_BASE, "reduce_scatter", input, output}, options,
-               [&](Call& call, Communicator& group) {
+               [&](const Carrier& carrier) {
                  const ReduceOp op = *reduce_op_of(options.reduceOp);
-                 add_reduce_scatter(call, group, output, input, op,
+                 add_reduce_scatter(carrier, output, input, op,
                                     spans_job_ && reducing_fsdp_gradients(op));
                });
 }
@@ -153,9 +171,9 @@ WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inpu
         fallback("reduce-scatter").reduce_scatter_tensor_coalesced(outputs, inputs, options));
   }
   return start({OpType::COALESCED, "reduce_scatter", inputs, outputs}, options,
-               [&](Call& call, Communicator& group) {
+               [&](const Carrier& carrier) {
                  for (std::size_t i = 0; i < inputs.size(); ++i) {
-                   add_reduce_scatter(call, group, outputs[i], inputs[i],
+                   add_reduce_scatter(carrier, outputs[i], inputs[i],
                                       *reduce_op_of(options.reduceOp), false);
                  }
                });
@@ -168,10 +186,9 @@ WorkPtr Backend::allgather(TensorLists& outputs, Tensors& inputs,
     return passed(fallback("all-gather").allgather(outputs, inputs, options));
   }
   const Tensors all = joined(outputs);
-  return start({OpType::ALLGATHER, "all_gather", inputs, all, outputs.size()}, options,
-               [&](Call& call, Communicator& group) {
-                 add_replicated_all_gather(call, group, outputs, inputs);
-               });
+  return start(
+      {OpType::ALLGATHER, "all_gather", inputs, all, outputs.size()}, options,
+      [&](const Carrier& carrier) { add_replicated_all_gather(carrier, outputs, inputs); });
 }
 
 WorkPtr Backend::_allgather_base(at::Tensor& output, at::Tensor& input,
@@ -179,9 +196,8 @@ WorkPtr Backend::_allgather_base(at::Tensor& output, at::Tensor& input,
   if (!divides(output, input, size_)) {
     return passed(fallback("all-gather")._allgather_base(output, input, options));
   }
-  return start(
-      {OpType::_ALLGATHER_BASE, "all_gather", input, output}, options,
-      [&](Call& call, Communicator& group) { add_all_gather(call, group, output, input); });
+  return start({OpType::_ALLGATHER_BASE, "all_gather", input, output}, options,
+               [&](const Carrier& carrier) { add_all_gather(carrier, output, input); });
 }
 
 WorkPtr Backend::allgather_coalesced(TensorLists& outputs, Tensors& inputs,
@@ -190,9 +206,8 @@ WorkPtr Backend::allgather_coalesced(TensorLists& outputs, Tensors& inputs,
   if (std::ssize(outputs) != size_ || !lists_parts(whole, inputs, size_)) {
     return passed(fallback("all-gather").allgather_coalesced(outputs, inputs, options));
   }
-  return start(
-      {OpType::ALLGATHER_COALESCED, "all_gather", inputs, whole, outputs.size()}, options,
-      [&](Call& call, Communicator& group) { add_all_gather(call, group, whole, inputs); });
+  return start({OpType::ALLGATHER_COALESCED, "all_gather", inputs, whole, outputs.size()}, options,
+               [&](const Carrier& carrier) { add_all_gather(carrier, whole, inputs); });
 }
 
 WorkPtr Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
@@ -201,9 +216,9 @@ WorkPtr Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inpu
     return passed(fallback("all-gather").allgather_into_tensor_coalesced(outputs, inputs, options));
   }
   return start({OpType::COALESCED, "all_gather", inputs, outputs}, options,
-               [&](Call& call, Communicator& group) {
+               [&](const Carrier& carrier) {
                  for (std::size_t i = 0; i < inputs.size(); ++i) {
-                   add_all_gather(call, group, outputs[i], inputs[i]);
+                   add_all_gather(carrier, outputs[i], inputs[i]);
                  }
                });
 }
@@ -214,17 +229,17 @@ WorkPtr Backend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& optio
     return passed(fallback("broadcast").broadcast(tensors, options));
   }
   return start({OpType::BROADCAST, "broadcast", tensors, tensors}, options,
-               [&](Call& call, Communicator& group) {
+               [&](const Carrier& carrier) {
                  const at::Tensor& sent = tensors[options.rootTensor];
-                 add_broadcast(call, group, sent, static_cast<int>(options.rootRank));
+                 add_broadcast(carrier, sent, static_cast<int>(options.rootRank));
                  for (const at::Tensor& replica : tensors) {
-                   if (&replica != &sent) call.staging().deliver(sent, replica);
+                   if (&replica != &sent) carrier.staging().deliver(sent, replica);
                  }
                });
 }
 
 /// As under Gloo, earlier calls are complete after a barrier even if nobody waited for them. The
-/// core's barrier covers neither their write-backs and futures, nor the fallback's calls.
+/// core's barrier covers neither their write-backs and futures, nor calls on a GPU or the fallback.
 WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
   std::vector<std::weak_ptr<Call>> earlier = membership_->calls();
   std::erase_if(earlier, [](const std::weak_ptr<Call>& entry) {
@@ -232,12 +247,17 @@ WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
     return !call || !call->trailing();
   });
   const auto timeout = options.timeout.count() > 0 ? options.timeout : options_.group_timeout;
-  return start({OpType::BARRIER, "barrier", {}, {}}, options, [&](Call& call, Communicator& group) {
-    call.add(group.barrier());
+  return start({OpType::BARRIER, "barrier", {}, {}}, options, [&](const Carrier& carrier) {
+    Call& call = carrier.call();
+    carrier.add({{.kind = CallKind::kBarrier}});
     if (FuturePtr fence = fence_fallback(options)) {
       call.set_fence(TimedFuture(std::move(fence), deadline_after(timeout)));
     }
     if (earlier.empty()) return;
+    // So that a wait for the barrier can be given up while these are still on a GPU.
+    for (const auto& entry : earlier) {
+      if (const auto other = entry.lock()) call.follow(*other);
+    }
     call.set_epilogue([earlier] {
       for (const auto& entry : earlier) {
         if (const auto other = entry.lock()) other->finish();

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "c10d_backend/forwarding_backend.h"
@@ -18,7 +19,7 @@ namespace optireduce::detail::pytorch {
 /// back. Using only the old names therefore serves every version.
 class Backend final : public ForwardingBackend {
  public:
-  Backend(Rendezvous& rendezvous, const BackendOptions& options);
+  Backend(std::unique_ptr<Rendezvous> rendezvous, const BackendOptions& options);
 
   WorkPtr allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override;
   WorkPtr allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) override;
@@ -66,14 +67,20 @@ class Backend final : public ForwardingBackend {
     std::size_t lists = 1;  ///< How many the caller gave the outputs in.
   };
 
-  /// Makes the Work, and has `add_parts(Call&, Communicator&)` start the core's calls for it.
+  /// Makes the Work, and has `add_parts(const Carrier&)` start the core's calls for it.
   template <class CallOptions, class AddParts>
   WorkPtr start(const Request& request, const CallOptions& options, AddParts add_parts);
+
+  /// Null if the call goes through host memory. A group's first call on a GPU blocks here until
+  /// every rank has made it, as under NCCL.
+  GpuSide* gpu_side_for(const Request& request);
 
   WorkPtr sum_sparse(Tensors& tensors, const c10d::AllreduceOptions& options);
   bool is_rank(std::int64_t rank) const { return rank >= 0 && rank < size_; }
   bool divides_pairwise(const Tensors& wholes, const Tensors& parts) const;
 
+  std::unique_ptr<Rendezvous> rendezvous_;
+  std::mutex joining_gpu_;
   Communicator::Options options_;
   bool spans_job_;
   std::shared_ptr<Membership> membership_;

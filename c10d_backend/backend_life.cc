@@ -4,11 +4,12 @@
 
 namespace optireduce::detail::pytorch {
 
-Backend::Backend(Rendezvous& rendezvous, const BackendOptions& options)
-    : ForwardingBackend(rendezvous.rank(), rendezvous.size(), options.fallback),
+Backend::Backend(std::unique_ptr<Rendezvous> rendezvous, const BackendOptions& options)
+    : ForwardingBackend(rendezvous->rank(), rendezvous->size(), options.fallback),
+      rendezvous_(std::move(rendezvous)),
       options_(options.communicator),
       spans_job_(options.spans_job),
-      membership_(Membership::join(rendezvous, options_)) {}
+      membership_(Membership::join(*rendezvous_, options_)) {}
 
 bool Backend::supportsSplitting() const {
   return fallback_or_null() && fallback_or_null()->supportsSplitting();
@@ -45,7 +46,7 @@ void Backend::shutdown() {
 }
 
 void Backend::abort() {
-  membership_->communicator().abort();
+  membership_->abort();
   if (const auto& other = fallback_or_null()) other->abort();
 }
 

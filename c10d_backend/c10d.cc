@@ -8,8 +8,8 @@ namespace optireduce {
 
 c10::intrusive_ptr<c10d::Backend> make_backend(const c10::intrusive_ptr<c10d::Store>& store,
                                                int rank, int size, const BackendOptions& options) {
-  detail::pytorch::StoreRendezvous rendezvous(store, rank, size);
-  return c10::make_intrusive<detail::pytorch::Backend>(rendezvous, options);
+  return c10::make_intrusive<detail::pytorch::Backend>(
+      std::make_unique<detail::pytorch::StoreRendezvous>(store, rank, size), options);
 }
 
 CallReport report(c10d::Work& work) {

@@ -39,6 +39,12 @@ struct Callback {
 
 }  // namespace
 
+void Call::follow(const Call& earlier) {
+  if (earlier.gpus_.devices().empty()) return;
+  parts_.append(earlier.parts_.begin(), earlier.parts_.end());
+  followed_ += earlier.parts_.size();
+}
+
 void Call::launch(bool blocking) {
   has_follow_up_ = epilogue_ || profiler_end_ || staging_.needs_write_back();
   delegated_ = has_follow_up_ && !blocking;
@@ -61,7 +67,8 @@ bool Call::fenced() const {
 
 bool Call::trailing() const {
   const FuturePtr asked = future_or_null();
-  return asked ? !asked->completed() : has_follow_up_ && !settled_;
+  if (asked) return !asked->completed();
+  return !settled_ && (has_follow_up_ || (!gpus_.devices().empty() && in_flight()));
 }
 
 bool Call::await(Deadline deadline) {
@@ -103,7 +110,7 @@ std::exception_ptr Call::finish() {
 /// One part's failure does not end the others' use of the buffers, so each is waited for.
 std::exception_ptr Call::collect_parts(CallReport& total) const {
   std::exception_ptr first_error;
-  for (const Work& part : parts_) {
+  for (const Work& part : c10::ArrayRef<Work>(parts_).slice(0, parts_.size() - followed_)) {
     try {
       const CallReport report = part.wait();
       total.contributions += report.contributions;
@@ -124,11 +131,16 @@ void Call::conclude() {
       throw Error("barrier timed out: an earlier collective that went to Gloo has not finished");
     }
     if (fence_) fence_->get()->waitAndThrow();
-    staging_.write_back();
-    if (epilogue_) epilogue_();
+    if (epilogue_ || staging_.needs_write_back()) gpus_.aside([&] { follow_up(); });
   } catch (...) {
     error_ = std::current_exception();
   }
+}
+
+void Call::follow_up() const {
+  staging_.write_back();
+  if (epilogue_) epilogue_();
+  gpus_.synchronize();
 }
 
 void Call::on_settled(std::function<void()> callback) {
@@ -155,13 +167,14 @@ FuturePtr Call::future(c10::IValue value) {
   {
     const std::lock_guard lock(future_mutex_);
     if (future_) return future_;
-    future_ = c10::make_intrusive<c10::ivalue::Future>(value.type());
+    future_ = c10::make_intrusive<c10::ivalue::Future>(value.type(), gpus_.devices());
   }
   // The future's own callbacks expect the asker's grad mode and profiler, as under Gloo.
   on_settled([this, value = std::move(value), state = at::ThreadLocalState()] {
     const at::ThreadLocalStateGuard as_asker(state);
     if (error_) return future_->setError(error_);
-    future_->markCompleted(value);
+    // Completing records events on the current streams, which the future's users then wait for.
+    gpus_.aside([&] { future_->markCompleted(value); });
   });
   return future_;
 }

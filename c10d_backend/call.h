@@ -10,6 +10,7 @@
 
 #include <c10/util/SmallVector.h>
 
+#include "c10d_backend/gpus.h"
 #include "c10d_backend/interrupts.h"
 #include "c10d_backend/staging.h"
 #include "c10d_backend/timed_future.h"
@@ -18,12 +19,16 @@
 namespace optireduce::detail::pytorch {
 
 /// One c10d collective: its calls into the core, the buffers that they use, and what is left to do
-/// after them. It is settled once all of that is over.
+/// after them. It is settled once all of that is over, on its GPUs too, so that the results need no
+/// further ordering on any stream.
 class Call : public std::enable_shared_from_this<Call> {
  public:
   // For the thread that starts the call, before any other sees it.
   Staging& staging() { return staging_; }
+  Gpus& gpus() { return gpus_; }
   void add(Work part) { parts_.push_back(std::move(part)); }
+  /// Has the call also wait for the parts of `earlier` that are on a GPU, whatever comes of them.
+  void follow(const Call& earlier);
   /// Has the call also wait for the fallback's barrier, unless a part fails.
   void set_fence(TimedFuture fence) { fence_ = std::move(fence); }
   void set_epilogue(std::function<void()> epilogue) { epilogue_ = std::move(epilogue); }
@@ -42,7 +47,7 @@ class Call : public std::enable_shared_from_this<Call> {
   /// Whether settle() would return promptly.
   bool done() const { return settled_ || (!delegated_ && !pending()); }
 
-  /// Whether the end of its parts would still leave the caller something to wait for.
+  /// Whether a later barrier of the core would still leave the caller something to wait for.
   bool trailing() const;
 
   /// Returns !pending(), at the deadline or before. Throws what the interrupt check throws.
@@ -73,9 +78,12 @@ class Call : public std::enable_shared_from_this<Call> {
   FuturePtr future_or_null() const;
   std::exception_ptr collect_parts(CallReport& total) const;
   void conclude();
+  void follow_up() const;
 
   c10::SmallVector<Work, 1> parts_;
+  std::size_t followed_ = 0;  ///< How many of those, at the end, are other calls'.
   Staging staging_;
+  Gpus gpus_;
   std::optional<TimedFuture> fence_;
   std::function<void()> epilogue_;
   std::function<void()> profiler_end_;

@@ -11,7 +11,10 @@ CallWork::CallWork(int rank, c10d::OpType type, const char* title, at::TensorLis
                    at::TensorList outputs, std::size_t lists)
     : c10d::Work(rank, type, title, title ? std::optional(inputs.vec()) : std::nullopt),
       outputs_(outputs.begin(), outputs.end()),
-      lists_(lists) {}
+      lists_(lists) {
+  call_->gpus().add(inputs);
+  call_->gpus().add(outputs);
+}
 
 CallWork::~CallWork() {
   call_->keep_alive();

@@ -14,14 +14,15 @@ using Use = Staging::Use;
 
 /// Flattens one rank's part of `whole`. The core allows the two to overlap only where the part is
 /// in its own place, while PyTorch allows it anywhere.
-void* flatten_part(Staging& staging, const Communicator& group, at::TensorList part, Use use,
-                   const void* whole) {
+std::byte* flatten_part(const Carrier& carrier, at::TensorList part, Use use,
+                        const std::byte* whole) {
+  Staging& staging = carrier.staging();
   if (part.size() == 1) {
     const auto begin = reinterpret_cast<std::uintptr_t>(whole);
     const auto at = reinterpret_cast<std::uintptr_t>(part.front().const_data_ptr());
     const std::size_t bytes = part.front().nbytes();
-    const bool overlaps = at < begin + bytes * group.size() && begin < at + bytes;
-    if (overlaps && at != begin + bytes * group.rank()) return staging.copy(part, use).data_ptr();
+    const bool overlaps = at < begin + bytes * carrier.size() && begin < at + bytes;
+    if (overlaps && at != begin + bytes * carrier.rank()) return bytes_of(staging.copy(part, use));
   }
   return staging.flatten(part, use);
 }
@@ -47,65 +48,65 @@ at::Tensor apply(ReduceOp op, const at::Tensor& left, const at::Tensor& right) {
 
 }  // namespace
 
-void add_allreduce(Call& call, Communicator& group, at::TensorList tensors, ReduceOp op,
-                   bool gradient) {
+void add_allreduce(const Carrier& carrier, at::TensorList tensors, ReduceOp op, bool gradient) {
   const auto [type, count] = elements_of(tensors);
-  void* data = call.staging().flatten(tensors, Use::kReadWrite);
-  call.add(group.allreduce(data, count, {type, op, gradient}));
+  std::byte* data = carrier.staging().flatten(tensors, Use::kReadWrite);
+  carrier.add({{CallKind::kAllreduce, type, op, 0, count}, data, data, gradient});
 }
 
-void add_reduce_scatter(Call& call, Communicator& group, at::TensorList part, at::TensorList whole,
+void add_reduce_scatter(const Carrier& carrier, at::TensorList part, at::TensorList whole,
                         ReduceOp op, bool gradient) {
   const auto [type, count] = elements_of(part);
-  const void* input = call.staging().flatten(whole, Use::kRead);
-  void* output = flatten_part(call.staging(), group, part, Use::kWrite, input);
-  call.add(group.reduce_scatter(input, output, count, {type, op, gradient}));
+  const std::byte* input = carrier.staging().flatten(whole, Use::kRead);
+  std::byte* output = flatten_part(carrier, part, Use::kWrite, input);
+  carrier.add({{CallKind::kReduceScatter, type, op, 0, count}, input, output, gradient});
 }
 
-void add_all_gather(Call& call, Communicator& group, at::TensorList whole, at::TensorList part) {
+void add_all_gather(const Carrier& carrier, at::TensorList whole, at::TensorList part) {
   const auto [type, count] = elements_of(part);
-  void* output = call.staging().flatten(whole, Use::kWrite);
-  const void* input = flatten_part(call.staging(), group, part, Use::kRead, output);
-  call.add(group.all_gather(input, output, count, type));
+  std::byte* output = carrier.staging().flatten(whole, Use::kWrite);
+  const std::byte* input = flatten_part(carrier, part, Use::kRead, output);
+  carrier.add({{.kind = CallKind::kAllGather, .type = type, .count = count}, input, output});
 }
 
-void add_broadcast(Call& call, Communicator& group, at::TensorList tensors, int root) {
+void add_broadcast(const Carrier& carrier, at::TensorList tensors, int root) {
   const auto [type, count] = elements_of(tensors);
-  void* data = call.staging().flatten(tensors, root == group.rank() ? Use::kRead : Use::kWrite);
-  call.add(group.broadcast(data, count, type, root));
+  std::byte* data =
+      carrier.staging().flatten(tensors, root == carrier.rank() ? Use::kRead : Use::kWrite);
+  const auto sender = static_cast<std::uint16_t>(root);
+  carrier.add({{CallKind::kBroadcast, type, ReduceOp::kSum, sender, count}, data, data});
 }
 
-void add_reduce(Call& call, Communicator& group, at::TensorList tensors, ReduceOp op, int root) {
+void add_reduce(const Carrier& carrier, at::TensorList tensors, ReduceOp op, int root) {
   const auto [type, count] = elements_of(tensors);
-  void* data = root == group.rank() ? call.staging().flatten(tensors, Use::kReadWrite)
-                                    : call.staging().copy(tensors, Use::kRead).data_ptr();
-  call.add(group.allreduce(data, count, {type, op}));
+  std::byte* data = root == carrier.rank() ? carrier.staging().flatten(tensors, Use::kReadWrite)
+                                           : bytes_of(carrier.staging().copy(tensors, Use::kRead));
+  carrier.add({{CallKind::kAllreduce, type, op, 0, count}, data, data});
 }
 
-void add_uneven_reduce_scatter(Call& call, Communicator& group, const at::Tensor& output,
+void add_uneven_reduce_scatter(const Carrier& carrier, const at::Tensor& output,
                                at::TensorList parts, ReduceOp op) {
   const at::AutoDispatchBelowADInplaceOrView unseen;
-  const at::Tensor whole = call.staging().copy(parts, Use::kRead);
+  const at::Tensor whole = carrier.staging().copy(parts, Use::kRead);
   std::int64_t offset = 0;
-  for (const at::Tensor& part : parts.slice(0, group.rank())) offset += part.numel();
-  call.staging().deliver(whole.narrow(0, offset, output.numel()).view(output.sizes()), output);
-  add_allreduce(call, group, whole, op, false);
+  for (const at::Tensor& part : parts.slice(0, carrier.rank())) offset += part.numel();
+  carrier.staging().deliver(whole.narrow(0, offset, output.numel()).view(output.sizes()), output);
+  add_allreduce(carrier, whole, op, false);
 }
 
-void add_replicated_allreduce(Call& call, Communicator& group, at::TensorList replicas,
-                              ReduceOp op) {
+void add_replicated_allreduce(const Carrier& carrier, at::TensorList replicas, ReduceOp op) {
   const at::Tensor total = combine(replicas, op);
-  add_allreduce(call, group, total, op, false);
-  for (const at::Tensor& replica : replicas) call.staging().deliver(total, replica);
+  add_allreduce(carrier, total, op, false);
+  for (const at::Tensor& replica : replicas) carrier.staging().deliver(total, replica);
 }
 
-void add_replicated_all_gather(Call& call, Communicator& group,
+void add_replicated_all_gather(const Carrier& carrier,
                                const std::vector<std::vector<at::Tensor>>& wholes,
                                at::TensorList part) {
-  add_all_gather(call, group, wholes.front(), part);
+  add_all_gather(carrier, wholes.front(), part);
   for (const std::vector<at::Tensor>& replica : std::span(wholes).subspan(1)) {
     for (std::size_t i = 0; i < replica.size(); ++i) {
-      call.staging().deliver(wholes.front()[i], replica[i]);
+      carrier.staging().deliver(wholes.front()[i], replica[i]);
     }
   }
 }
@@ -113,7 +114,8 @@ void add_replicated_all_gather(Call& call, Communicator& group,
 at::Tensor combine(at::TensorList replicas, ReduceOp op) {
   const at::AutoDispatchBelowADInplaceOrView unseen;
   at::Tensor total = replicas.front();
-  for (const at::Tensor& replica : replicas.slice(1)) total = apply(op, total, replica);
+  for (const at::Tensor& replica : replicas.slice(1))
+    total = apply(op, total, replica.to(total.device()));
   return total;
 }
 

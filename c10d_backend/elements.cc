@@ -38,6 +38,15 @@ std::optional<DataType> data_type_of(const at::Tensor& tensor) {
   }
 }
 
+/// PrivateUse1 is how a device outside PyTorch's tree plugs in, as the tests' one does.
+bool is_reachable(const at::Tensor& tensor) {
+  return tensor.is_cpu() || tensor.is_cuda() || tensor.is_privateuseone();
+}
+
+bool alike(const at::Tensor& one, const at::Tensor& other) {
+  return one.dtype() == other.dtype() && one.device().type() == other.device().type();
+}
+
 }  // namespace
 
 std::optional<ReduceOp> reduce_op_of(const c10d::ReduceOp& op) {
@@ -72,8 +81,8 @@ Elements elements_of(at::TensorList tensors) {
 
 bool movable(at::TensorList tensors) {
   return !tensors.empty() && std::all_of(tensors.begin(), tensors.end(), [&](const auto& tensor) {
-    return tensor.is_cpu() && tensor.layout() == at::kStrided && !tensor.is_quantized() &&
-           !tensor.is_nested() && tensor.dtype() == tensors.front().dtype();
+    return is_reachable(tensor) && tensor.layout() == at::kStrided && !tensor.is_quantized() &&
+           !tensor.is_nested() && alike(tensor, tensors.front());
   });
 }
 
@@ -88,8 +97,7 @@ bool summable_sparse(at::TensorList tensors, const c10d::ReduceOp& op) {
   const std::optional<ReduceOp> ours = reduce_op_of(op);
   return !tensors.empty() && (ours == ReduceOp::kSum || ours == ReduceOp::kAverage) &&
          std::all_of(tensors.begin(), tensors.end(), [&](const at::Tensor& tensor) {
-           return tensor.is_cpu() && tensor.is_sparse() &&
-                  tensor.dtype() == tensors.front().dtype();
+           return is_reachable(tensor) && tensor.is_sparse() && alike(tensor, tensors.front());
          });
 }
 
@@ -100,7 +108,7 @@ bool same_shape(at::TensorList tensors) {
 }
 
 bool divides(at::TensorList whole, at::TensorList part, int ranks) {
-  return movable(whole) && movable(part) && whole.front().dtype() == part.front().dtype() &&
+  return movable(whole) && movable(part) && alike(whole.front(), part.front()) &&
          elements_of(whole).count == elements_of(part).count * ranks;
 }
 

@@ -25,13 +25,13 @@ Elements elements_of(at::TensorList tensors);
 // The predicates below decide whether a call is ours. Ranks must decide alike, so they look only
 // at what a collective requires to match, and never at strides or addresses.
 
-/// At least one tensor, and all dense, on the CPU and of one type.
+/// At least one tensor, and all dense, of one type, and on the CPU or all on GPUs.
 bool movable(at::TensorList tensors);
 
 /// Movable, and the core has the arithmetic.
 bool reducible(at::TensorList tensors, const c10d::ReduceOp& op);
 
-/// At least one tensor, all sparse, on the CPU and of one type, and `op` is a sum or an average.
+/// At least one tensor, all sparse and otherwise as movable ones, and `op` is a sum or an average.
 bool summable_sparse(at::TensorList tensors, const c10d::ReduceOp& op);
 
 bool same_shape(at::TensorList tensors);

@@ -92,7 +92,7 @@ class ForwardingBackend : public c10d::Backend {
     throw Error(c10::str("OptiReduce cannot carry this ", call,
                          ", and has no fallback backend. It ",
                          "carries allreduce, reduce, reduce-scatter, all-gather, broadcast and ",
-                         "barrier on CPU tensors whose types and lengths fit each other"));
+                         "barrier on tensors whose types, devices and lengths fit each other"));
   }
 
   /// Notes that the fallback has accepted a collective, which every rank sees at the same point.

@@ -68,6 +68,20 @@ Membership::~Membership() {
   } catch (...) {
     // An interrupt: the group is aborted, and a destructor has nobody to tell.
   }
+  // A forked child has neither its threads nor its GPU.
+  if (process_ != getpid()) std::ignore = gpu_side_.release();
+}
+
+GpuSide* Membership::gpu_side() const {
+  const std::lock_guard lock(mutex_);
+  return gpu_side_.get();
+}
+
+void Membership::join_gpu_side(Rendezvous& rendezvous, const Communicator::Options& options,
+                               c10::Device home) {
+  auto joined = std::make_unique<GpuSide>(communicator_, rendezvous, options, home);
+  const std::lock_guard lock(mutex_);
+  gpu_side_ = std::move(joined);
 }
 
 void Membership::record(const std::shared_ptr<Call>& call) {
@@ -83,12 +97,19 @@ std::vector<std::weak_ptr<Call>> Membership::calls() const {
 void Membership::leave(std::chrono::milliseconds patience) {
   if (process_ != getpid()) return;  // In a forked child, the parent's calls never finish.
   try {
-    if (drain(patience)) return communicator_.close();
+    if (!drain(patience)) return abort();
   } catch (...) {
-    communicator_.abort();
+    abort();
     throw;
   }
+  if (GpuSide* const gpu = gpu_side()) gpu->group.close();
+  communicator_.close();
+}
+
+void Membership::abort() {
   communicator_.abort();
+  if (process_ != getpid()) return;
+  if (GpuSide* const gpu = gpu_side()) gpu->group.abort();
 }
 
 bool Membership::drain(std::chrono::milliseconds patience) const {
@@ -100,7 +121,10 @@ bool Membership::drain(std::chrono::milliseconds patience) const {
     }
     call->settle();
   }
-  return true;
+  const GpuSide* const gpu = gpu_side();
+  const std::optional<Work> last = gpu != nullptr ? gpu->group.last_announcement() : std::nullopt;
+  return !last || wait_in_slices([&](auto slice) { return last->wait_for(slice); },
+                                 deadline_after(patience));
 }
 
 }  // namespace optireduce::detail::pytorch

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <vector>
 
-#include "c10d_backend/call.h"
+#include "c10d_backend/carrier.h"
 #include "optireduce/communicator.h"
 
 namespace optireduce::detail::pytorch {
@@ -35,6 +35,11 @@ class Membership {
 
   Communicator& communicator() { return communicator_; }
 
+  /// Null until it is joined, which every rank does once.
+  GpuSide* gpu_side() const;
+  void join_gpu_side(Rendezvous& rendezvous, const Communicator::Options& options,
+                     c10::Device home);
+
   void record(const std::shared_ptr<Call>& call);
 
   /// Every recorded call that is still alive, among some that are not.
@@ -44,6 +49,8 @@ class Membership {
   /// its caller has given up on it already.
   void leave(std::chrono::milliseconds patience = std::chrono::milliseconds::max());
 
+  void abort();
+
  private:
   bool drain(std::chrono::milliseconds patience) const;
 
@@ -52,6 +59,7 @@ class Membership {
 
   mutable std::mutex mutex_;
   std::vector<std::weak_ptr<Call>> calls_;
+  std::unique_ptr<GpuSide> gpu_side_;
 };
 
 }  // namespace optireduce::detail::pytorch

@@ -29,14 +29,14 @@ std::vector<std::int64_t> entry_counts(const at::Tensor& outlines) {
 }
 
 /// Starts gathering every rank's `rows`, each padded to `most` rows.
-at::Tensor gather_rows(Call& call, Communicator& group, const at::Tensor& rows, std::int64_t most) {
+at::Tensor gather_rows(const Carrier& carrier, const at::Tensor& rows, std::int64_t most) {
   std::vector<std::int64_t> sizes = rows.sizes().vec();
   sizes.front() = most;
-  sizes.insert(sizes.begin(), group.size());
+  sizes.insert(sizes.begin(), carrier.size());
   at::Tensor whole = at::empty(sizes, rows.options());
-  const at::Tensor own = whole[group.rank()].zero_();
+  const at::Tensor own = whole[carrier.rank()].zero_();
   own.narrow(0, 0, rows.size(0)).copy_(rows);
-  add_all_gather(call, group, whole, own);
+  add_all_gather(carrier, whole, own);
   return whole;
 }
 
@@ -55,6 +55,16 @@ at::Tensor sum_entries(const at::Tensor& indices, const at::Tensor& values,
   return total.coalesce();
 }
 
+/// On a GPU the new entries are allocated on a side stream, and then used on the caller's.
+void replace(const at::Tensor& result, const at::Tensor& total,
+             const std::vector<c10::Stream>& callers_streams) {
+  result.copy_(total.to(result.device()));
+  for (const c10::Stream& stream : callers_streams) {
+    record_use(result._indices(), stream);
+    record_use(result._values(), stream);
+  }
+}
+
 }  // namespace
 
 at::Tensor outline_of(const at::Tensor& coalesced) {
@@ -63,17 +73,20 @@ at::Tensor outline_of(const at::Tensor& coalesced) {
   return at::tensor(outline);
 }
 
-void add_sparse_allreduce(Call& call, Communicator& group, at::TensorList results,
-                          const at::Tensor& mine, const at::Tensor& outlines, ReduceOp op) {
+void add_sparse_allreduce(const Carrier& carrier, at::TensorList results, const at::Tensor& mine,
+                          const at::Tensor& outlines, ReduceOp op) {
   const std::vector<std::int64_t> counts = entry_counts(outlines);
   const std::int64_t most = std::ranges::max(counts);
-  const at::Tensor indices = gather_rows(call, group, mine._indices().t(), most);
-  const at::Tensor values = gather_rows(call, group, mine._values(), most);
-  call.set_epilogue([results = results.vec(), indices, values, counts, op] {
+  const at::Tensor indices = gather_rows(carrier, mine._indices().t(), most);
+  const at::Tensor values = gather_rows(carrier, mine._values(), most);
+  std::vector<c10::Stream> streams;
+  for (const c10::Device gpu : carrier.call().gpus().devices())
+    streams.push_back(current_stream(gpu));
+  carrier.call().set_epilogue([results = results.vec(), indices, values, counts, op, streams] {
     const at::AutoDispatchBelowADInplaceOrView unseen;
     const at::Tensor total = sum_entries(indices, values, counts, results.front().sizes());
     if (op == ReduceOp::kAverage) total._values().div_(std::ssize(counts));
-    for (const at::Tensor& result : results) result.copy_(total);
+    for (const at::Tensor& result : results) replace(result, total, streams);
   });
 }
 

@@ -5,12 +5,13 @@
 
 namespace optireduce::detail::pytorch {
 
-void* Staging::flatten(at::TensorList tensors, Use use) {
+std::byte* Staging::flatten(at::TensorList tensors, Use use) {
   const at::Tensor& first = tensors.front();
-  if (tensors.size() > 1 || !first.is_contiguous() || first.is_conj() || first.is_neg()) {
-    return copy(tensors, use).data_ptr();
+  if (tensors.size() > 1 || !first.is_contiguous() || first.is_conj() || first.is_neg() ||
+      first.device() != home_) {
+    return bytes_of(copy(tensors, use));
   }
-  return buffers_.emplace_back(first).data_ptr();
+  return bytes_of(buffers_.emplace_back(first));
 }
 
 at::Tensor Staging::copy(at::TensorList tensors, Use use) {
@@ -18,7 +19,8 @@ at::Tensor Staging::copy(at::TensorList tensors, Use use) {
   const at::AutoDispatchBelowADInplaceOrView unseen;
   std::int64_t length = 0;
   for (const at::Tensor& tensor : tensors) length += tensor.numel();
-  const at::Tensor& flat = buffers_.emplace_back(at::empty({length}, tensors.front().options()));
+  const at::Tensor& flat =
+      buffers_.emplace_back(at::empty({length}, tensors.front().options().device(home_)));
 
   std::int64_t offset = 0;
   for (const at::Tensor& tensor : tensors) {

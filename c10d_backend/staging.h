@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
@@ -13,9 +14,13 @@ class Staging {
  public:
   enum class Use : std::uint8_t { kRead, kWrite, kReadWrite };
 
+  /// Where the buffers are to be, if not in host memory.
+  void set_home(c10::Device home) { home_ = home; }
+  at::TensorList buffers() const { return buffers_; }
+
   /// The elements of `tensors`, end to end in logical order. One contiguous tensor is used where
-  /// it lies; anything else goes through a copy.
-  void* flatten(at::TensorList tensors, Use use);
+  /// it lies, if that is at home; anything else goes through a copy.
+  std::byte* flatten(at::TensorList tensors, Use use);
 
   /// As flatten, but always through a copy.
   at::Tensor copy(at::TensorList tensors, Use use);
@@ -34,8 +39,13 @@ class Staging {
     at::Tensor to;
   };
 
+  c10::Device home_ = at::kCPU;
   c10::SmallVector<at::Tensor, 2> buffers_;
   std::vector<WriteBack> write_backs_;
 };
+
+inline std::byte* bytes_of(const at::Tensor& tensor) {
+  return static_cast<std::byte*>(tensor.data_ptr());
+}
 
 }  // namespace optireduce::detail::pytorch

@@ -66,10 +66,11 @@ py::dict to_dict(const Stats& all) {
   return py::dict(
       "transport"_a = all.transport, "ops"_a = all.ops, "ops_bounded"_a = all.ops_bounded,
       "ops_cut"_a = all.ops_cut, "ops_may_differ"_a = all.ops_may_differ,
-      "dropped_fraction"_a = all.dropped_fraction, "packets_sent"_a = all.packets_sent,
-      "packets_received"_a = all.packets_received, "packets_repaired"_a = all.packets_repaired,
-      "packets_malformed"_a = all.packets_malformed, "packets_foreign"_a = all.packets_foreign,
-      "latency_ms"_a = to_dict(all.latency_ms), "peers"_a = peers);
+      "ops_two_level"_a = all.ops_two_level, "dropped_fraction"_a = all.dropped_fraction,
+      "packets_sent"_a = all.packets_sent, "packets_received"_a = all.packets_received,
+      "packets_repaired"_a = all.packets_repaired, "packets_malformed"_a = all.packets_malformed,
+      "packets_foreign"_a = all.packets_foreign, "latency_ms"_a = to_dict(all.latency_ms),
+      "peers"_a = peers);
 }
 
 py::dict to_dict(const CallReport& lost) {

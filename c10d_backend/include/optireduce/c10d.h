@@ -20,8 +20,8 @@ struct BackendOptions {
 };
 
 /// A backend that carries allreduce, reduce, reduce-scatter, all-gather, broadcast and barrier on
-/// CPU tensors. Blocks until every rank has joined. Groups that start at once need a store prefix
-/// each.
+/// CPU and CUDA tensors. Blocks until every rank has joined. Groups that start at once need a store
+/// prefix each. It keeps the store, to meet again at the first call on a GPU.
 c10::intrusive_ptr<c10d::Backend> make_backend(const c10::intrusive_ptr<c10d::Store>& store,
                                                int rank, int size,
                                                const BackendOptions& options = {});

@@ -62,6 +62,7 @@ class Stats(TypedDict):
     ops_bounded: int
     ops_cut: int
     ops_may_differ: int
+    ops_two_level: int
     dropped_fraction: float
     packets_sent: int
     packets_received: int

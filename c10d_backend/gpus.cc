@@ -1,0 +1,53 @@
+#include "c10d_backend/gpus.h"
+
+#include <algorithm>
+#include <memory>
+
+#include <c10/core/DeviceGuard.h>
+#include <c10/core/Event.h>
+#include <c10/core/StreamGuard.h>
+
+#include "c10d_backend/torch_device.h"
+
+namespace optireduce::detail::pytorch {
+
+void Gpus::add(at::TensorList tensors) {
+  for (const at::Tensor& tensor : tensors) add(tensor.device());
+}
+
+void Gpus::add(c10::Device device) {
+  if (!device.is_cpu() && std::ranges::find(devices_, device) == devices_.end()) {
+    devices_.push_back(device);
+  }
+}
+
+std::function<bool()> Gpus::mark() const {
+  const auto events = std::make_shared<std::vector<c10::Event>>();
+  for (const c10::Device device : devices_) {
+    events->emplace_back(device.type()).record(current_stream(device));
+  }
+  return [events] { return std::ranges::all_of(*events, &c10::Event::query); };
+}
+
+void Gpus::aside(c10::function_ref<void()> action) const {
+  if (devices_.empty()) return action();
+  std::vector<c10::Stream> streams;
+  streams.reserve(devices_.size());
+  for (const c10::Device device : devices_) streams.push_back(side_stream(device));
+  // A helper thread starts on GPU 0, where it would otherwise make a context.
+  const c10::DeviceGuard on_device(devices_.front());
+  const c10::MultiStreamGuard on_streams(streams);
+  action();
+}
+
+void Gpus::synchronize() const {
+  for (const c10::Device device : devices_) current_stream(device).synchronize();
+}
+
+void record_use(const at::Tensor& tensor, const c10::Stream& stream) {
+  if (tensor.device() != stream.device()) return;
+  c10::impl::VirtualGuardImpl(stream.device_type())
+      .recordDataPtrOnStream(tensor.storage().data_ptr(), stream);
+}
+
+}  // namespace optireduce::detail::pytorch

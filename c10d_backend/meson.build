@@ -43,6 +43,7 @@ c10d_library = shared_library(
   'gpus.cc',
   'gradients.cc',
   'interrupts.cc',
+  'lazy_signs.cc',
   'membership.cc',
   'sparse.cc',
   'staging.cc',

@@ -1,5 +1,7 @@
 """Every call that we carry, on every awkward kind of tensor, under loss."""
 
+import os
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -101,6 +103,40 @@ def test_every_call_takes_the_tensor(name):
     check_reductions(kind, ReduceOp.SUM)
     check_reductions(kind, ReduceOp.AVG)
     check_moves(kind)
+
+
+@job(3, **LOSSY)
+def test_every_call_takes_tensors_that_are_lazily_negated():
+    def negated(tensor):
+        return torch._neg_view(-tensor) if rank() else tensor.clone()
+
+    kind = Kind((70, 300), torch.float32, negated)
+    check_reductions(kind, ReduceOp.SUM)
+    check_moves(kind)
+
+
+@job(2)
+def test_a_lazily_conjugated_tensor_gets_its_result():
+    def conjugated():
+        return torch.tensor([1 + 2j + 10j * rank()]).conj()
+
+    world = dist.group.WORLD
+    gathered = torch.zeros(2, dtype=torch.complex64).conj()
+    with counts(ops=3):
+        world.allreduce([summed := conjugated()]).wait()
+        world.broadcast(sent := conjugated(), 1).wait()
+        world._allgather_base(gathered, conjugated()).wait()
+    assert (summed.tolist(), sent.tolist()) == ([2 - 14j], [1 - 12j])
+    assert gathered.tolist() == [1 - 2j, 1 - 12j]
+
+
+@job(2)
+def test_a_stock_group_is_still_given_the_values_of_a_lazily_negated_tensor():
+    del os.environ["GLOO_ALGO"]
+    gathered = torch.zeros(2)
+    with counts(ops=0):
+        dist.all_gather_into_tensor(gathered, torch._neg_view(torch.ones(1)), dist.new_group())
+    assert gathered.tolist() == [-1, -1]
 
 
 @job(3, **LOSSY)

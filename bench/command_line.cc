@@ -123,6 +123,11 @@ void add_delivery_options(CLI::App& app, Options& options) {
   for (const ContenderKind& kind : contender_kinds()) contenders.emplace_back(kind.name, kind.name);
   options.contenders = {contenders.front().first};
   add_choices(app, "--backend", options.contenders, contenders, "Default optireduce; built here");
+  app.add_option_function<std::string>(
+         "--device", [&](const std::string& device) { options.on_gpu = device == "gpu"; },
+         "Where the buffers are: cpu, gpu")
+      ->check(CLI::IsMember({"cpu", "gpu"}))
+      ->option_text("NAME=cpu");
   app.add_flag("--bounded", options.bounded, "Bounded delivery instead of exact");
   const auto set_timeout = [&](double ms) {
     options.bounded = true;

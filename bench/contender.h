@@ -8,6 +8,7 @@
 
 #include "bench/call.h"
 #include "bench/options.h"
+#include "cuda/collective.h"
 #include "optireduce/rendezvous.h"
 #include "optireduce/work.h"
 
@@ -23,7 +24,8 @@ class Contender {
 
   virtual bool supports(const Call& /*call*/) const { return true; }
 
-  /// Returns when the result is in `output`. It may overwrite `input`.
+  /// Returns when the result is in `output`. It may overwrite `input`. Both are where --device
+  /// says.
   virtual CallReport run(const Call& call, std::byte* input, std::byte* output) = 0;
 
   /// How many calls so far were allowed to drop contributions.
@@ -33,11 +35,24 @@ class Contender {
   virtual int quorum(int ranks) const { return ranks; }
 };
 
+enum class Takes : std::uint8_t { kHostMemory, kGpuMemory, kEither };
+
 struct ContenderKind {
   const char* name;
   std::unique_ptr<Contender> (*connect)(Rendezvous&, const Options&);
   const char* obstacle = nullptr;  ///< Why it cannot run in this job, if it cannot.
+  Takes takes = Takes::kHostMemory;
 };
+
+inline detail::cuda::Collective collective_of(const Call& call, std::byte* input,
+                                              std::byte* output) {
+  using enum detail::CallKind;
+  constexpr std::array kKinds{kAllreduce, kReduceScatter, kAllGather, kBroadcast, kBarrier};
+  return {{kKinds[static_cast<int>(call.collective)], call.type, call.op,
+           static_cast<std::uint16_t>(call.has_root() ? call.root : 0), call.count},
+          call.has_input() ? input : output,
+          output};
+}
 
 /// For the description of a baseline that runs while loss is simulated.
 inline constexpr const char* kSparedNote =
@@ -49,5 +64,6 @@ std::span<const ContenderKind> contender_kinds();
 std::unique_ptr<Contender> connect_optireduce(Rendezvous& rendezvous, const Options& options);
 std::unique_ptr<Contender> connect_gloo(Rendezvous& rendezvous, const Options& options);
 std::unique_ptr<Contender> connect_mpi(Rendezvous& rendezvous, const Options& options);
+std::unique_ptr<Contender> connect_nccl(Rendezvous& rendezvous, const Options& options);
 
 }  // namespace optireduce::bench

@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include "bench/sweep.h"
+#include "cuda/driver.h"
 #include "optireduce/error.h"
 #include "tools/launch/launcher.h"
 
@@ -9,7 +10,7 @@ namespace optireduce::bench {
 
 std::span<const ContenderKind> contender_kinds() {
   static const std::array kinds{
-      ContenderKind{"optireduce", connect_optireduce},
+      ContenderKind{"optireduce", connect_optireduce, nullptr, Takes::kEither},
 #ifdef OPTIREDUCE_BENCH_GLOO
       ContenderKind{"gloo", connect_gloo},
 #endif
@@ -17,6 +18,9 @@ std::span<const ContenderKind> contender_kinds() {
       ContenderKind{
           "mpi", connect_mpi,
           tools::started_by_mpirun() ? nullptr : "it needs mpirun, or optireduce-lab --mpi"},
+#endif
+#ifdef OPTIREDUCE_BENCH_NCCL
+      ContenderKind{"nccl", connect_nccl, nullptr, Takes::kGpuMemory},
 #endif
   };
   return kinds;
@@ -33,6 +37,7 @@ void check_root(const Options& options, int ranks) {
 int run(int argc, char** argv) {
   Options options;
   if (const auto status = parse_command_line(argc, argv, options)) return *status;
+  if (options.on_gpu) detail::cuda::count_devices();  // One error, rather than one for each rank.
   tools::adopt_mpirun_rank();
   if (!tools::is_rank()) {
     const int ranks = options.ranks.value_or(2);

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "bench/gpu.h"
 #include "bench/workload.h"
 #include "optireduce/error.h"
 
@@ -18,15 +19,21 @@ struct Verdict {
   CallReport report;
 };
 
+struct Buffers {
+  Placed input;
+  Placed output;
+};
+
 class Trial {
  public:
   Trial(Contender& contender, const Call& call, const Options& options, Rendezvous& rendezvous,
-        Workload& workload)
+        Workload& workload, const Buffers& buffers)
       : contender_(contender),
         call_(call),
         options_(options),
         rendezvous_(rendezvous),
-        workload_(workload) {
+        workload_(workload),
+        buffers_(buffers) {
     samples_us_.reserve(options.iterations);
   }
 
@@ -64,8 +71,11 @@ class Trial {
     std::vector<Verdict> mine;
     for (int round = 0; round < options_.checks; ++round) {
       workload_.fill(round);
+      buffers_.input.upload();
+      buffers_.output.upload();
       line_up();
       const CallReport report = run();
+      buffers_.output.download();
       mine.push_back({workload_.count_wrong(report.dropped, contender_.quorum(call_.ranks)),
                       workload_.digest(), report});
     }
@@ -80,9 +90,7 @@ class Trial {
     result.wrong = wrong;
   }
 
-  CallReport run() {
-    return contender_.run(call_, workload_.input().data(), workload_.output().data());
-  }
+  CallReport run() { return contender_.run(call_, buffers_.input.data(), buffers_.output.data()); }
 
   void line_up() {
     contender_.run({.collective = Collective::kBarrier, .ranks = call_.ranks}, nullptr, nullptr);
@@ -132,6 +140,7 @@ class Trial {
   const Options& options_;
   Rendezvous& rendezvous_;
   Workload& workload_;
+  const Buffers& buffers_;
   std::vector<float> samples_us_;
   CallReport total_;
   bool bounded_ = false;
@@ -152,9 +161,10 @@ Timing Timing::of(std::vector<float> samples_us) {
 std::vector<Measurement> measure(std::span<Contender* const> contenders, const Call& call,
                                  const Options& options, Rendezvous& rendezvous) {
   Workload workload(call, rendezvous.rank());
+  const Buffers buffers{{workload.input(), options.on_gpu}, {workload.output(), options.on_gpu}};
   std::vector<Trial> trials;
   for (Contender* contender : contenders) {
-    trials.emplace_back(*contender, call, options, rendezvous, workload);
+    trials.emplace_back(*contender, call, options, rendezvous, workload, buffers);
   }
   const std::size_t turns = trials.size() > 1 ? std::min(options.turns, options.iterations) : 1;
   for (std::size_t turn = 1; turn <= turns; ++turn) {

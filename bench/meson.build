@@ -8,15 +8,16 @@ endif
 
 bench_library = static_library(
   'bench',
+  'gpu.cc',
   'measure.cc',
   'options.cc',
   'report.cc',
   'sweep.cc',
   'workload.cc',
-  dependencies: [core_dep, json_dep],
+  dependencies: [cuda_dep, json_dep],
   override_options: ['optimization=2'],
 )
-bench_dep = declare_dependency(link_with: bench_library, dependencies: core_dep)
+bench_dep = declare_dependency(link_with: bench_library, dependencies: gpu_dep)
 
 mpi_dep = dependency('ompi-c', required: get_option('mpi'), include_type: 'system')
 
@@ -27,7 +28,9 @@ bench_program = executable(
   'optireduce_contender.cc',
   gloo_dep.found() ? 'gloo_contender.cc' : [],
   mpi_dep.found() ? 'mpi_contender.cc' : [],
+  nccl_found ? 'nccl_contender.cc' : [],
   cpp_args: [
+    nccl_found ? '-DOPTIREDUCE_BENCH_NCCL' : [],
     gloo_dep.found() ? '-DOPTIREDUCE_BENCH_GLOO' : [],
     mpi_dep.found() ? ['-DOPTIREDUCE_BENCH_MPI', '-DOMPI_SKIP_MPICXX'] : [],
   ],

@@ -23,6 +23,7 @@ struct Options {
   int turns = 4;  ///< Where several contenders are compared.
 
   std::vector<std::string> contenders;
+  bool on_gpu = false;
   bool bounded = false;
   std::optional<std::chrono::microseconds> timeout;
   double loss = 0;

@@ -1,6 +1,8 @@
 #include "bench/contender.h"
+#include "bench/gpu.h"
 #include "config/impairment.h"
 #include "config/text.h"
+#include "gpu/gpu_group.h"
 #include "optireduce/communicator.h"
 #include "optireduce/stats.h"
 
@@ -30,7 +32,13 @@ class OptireduceContender final : public Contender {
   OptireduceContender(Rendezvous& rendezvous, const Options& options)
       : bounded_(options.bounded),
         settings_(settings_for(options)),
-        communicator_(rendezvous, {.settings = settings_, .group_timeout = options.patience}) {}
+        patience_(options.patience),
+        communicator_(rendezvous, {settings_, patience_}) {
+    if (options.on_gpu) {
+      gpu_.emplace(communicator_, rendezvous, Communicator::Options{settings_, patience_},
+                   own_gpu());
+    }
+  }
 
   std::string description() const override {
     std::string text = stats().transport + ", ";
@@ -43,11 +51,19 @@ class OptireduceContender final : public Contender {
       }
     }
     if (settings_.simulate) text += ", simulating " + detail::to_string(*settings_.simulate);
+    if (gpu_)
+      text += std::string(", GPU buffers ") + detail::gpu::describe_route(gpu_->nccl_reach());
     return text;
   }
 
   CallReport run(const Call& call, std::byte* input, std::byte* output) override {
-    return start(call, input, output).wait();
+    const detail::cuda::Collective collective = collective_of(call, input, output);
+    if (!gpu_ || !call.has_data())
+      return detail::gpu::start_on_host(communicator_, collective).wait();
+    return gpu_
+        ->post(
+            collective, [] { return true; }, patience_)
+        .wait();
   }
 
   std::uint64_t bounded_calls() const override { return stats().ops_bounded; }
@@ -58,26 +74,11 @@ class OptireduceContender final : public Contender {
   }
 
  private:
-  Work start(const Call& call, std::byte* input, std::byte* output) {
-    const Reduction reduction{.type = call.type, .op = call.op};
-    switch (call.collective) {
-      case Collective::kAllreduce:
-        return communicator_.allreduce(output, call.count, reduction);
-      case Collective::kReduceScatter:
-        return communicator_.reduce_scatter(input, output, call.count, reduction);
-      case Collective::kAllGather:
-        return communicator_.all_gather(input, output, call.count, call.type);
-      case Collective::kBroadcast:
-        return communicator_.broadcast(output, call.count, call.type, call.root);
-      case Collective::kBarrier:
-        break;
-    }
-    return communicator_.barrier();
-  }
-
   bool bounded_;
   Settings settings_;
+  std::chrono::milliseconds patience_;
   Communicator communicator_;
+  std::optional<detail::gpu::GpuGroup> gpu_;
 };
 
 }  // namespace

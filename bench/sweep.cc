@@ -16,7 +16,7 @@ namespace {
 void agree_on_plan(const Options& options, Rendezvous& rendezvous) {
   std::ostringstream plan;
   plan << options.iterations << ' ' << options.warmups << ' ' << options.checks << ' '
-       << options.turns;
+       << options.turns << ' ' << options.on_gpu;
   for (const std::string& name : options.contenders) plan << ' ' << name;
   for (const Call& call : options.calls(rendezvous.size())) {
     plan << call.name() << call.count << name_of(call.type) << name_of(call.op) << call.root;
@@ -30,6 +30,12 @@ void agree_on_plan(const Options& options, Rendezvous& rendezvous) {
   }
 }
 
+const char* obstacle_to(const ContenderKind& kind, const Options& options) {
+  if (kind.takes == Takes::kHostMemory && options.on_gpu) return "it needs --device cpu";
+  if (kind.takes == Takes::kGpuMemory && !options.on_gpu) return "it needs --device gpu";
+  return kind.obstacle;
+}
+
 /// The chosen contenders, all connected at once, and what each has shown so far.
 class Field {
  public:
@@ -37,8 +43,8 @@ class Field {
       : options_(options), rendezvous_(rendezvous), table_(table) {}
 
   void enter(const ContenderKind& kind) {
-    if (kind.obstacle != nullptr) {
-      const std::string complaint = std::string(kind.name) + ": " + kind.obstacle;
+    if (const char* const obstacle = obstacle_to(kind, options_)) {
+      const std::string complaint = std::string(kind.name) + ": " + obstacle;
       if (options_.contenders.size() == 1) throw Error("cannot run " + complaint);
       table_ << "# skipped " << complaint << '\n';
       return;
@@ -107,6 +113,7 @@ int sweep(const Options& options, std::span<const ContenderKind> kinds, Rendezvo
   for (const ContenderKind& kind : kinds) {
     if (std::ranges::count(options.contenders, kind.name) > 0) field.enter(kind);
   }
+  if (field.results().empty()) throw Error("none of the chosen backends can run here");
   for (const Call& call : options.calls(rendezvous.size())) field.run(call);
 
   const std::uint64_t wrong = field.wrong();

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from test_tensors import KINDS, Kind, check_moves, check_reductions, strided
 from torch.distributed import ReduceOp
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.distributed.device_mesh import DeviceMesh
@@ -18,6 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 import optireduce
 import training
 from ranks import LOSSY, assert_ranks_agree, counts, job, join, last_rank_absent, meet, rank, size
+from test_tensors import KINDS, Kind, check_moves, check_reductions, strided
 
 FAKE = Path(__file__).parents[2] / "build/tests/gpu/fake/libfake_torch_gpu.so"
 

@@ -29,6 +29,7 @@ struct Way {
   int micro_batches = 1;
   bool sync_each = true;
   std::int64_t width = 13;
+  torch::Device device = torch::kCPU;
 };
 
 /// Each strategy. On 4 ranks the hybrid is a 2 x 2 grid.
@@ -89,19 +90,20 @@ struct Head : torch::nn::Module {
 struct Net : torch::nn::Module {
   Net(const Group& group, const Way& way) : around(way.recompute == Recompute::kAroundUnits) {
     const auto unit = [&](const std::string& name, auto inner) {
+      inner->to(way.device);
       torch::nn::AnyModule any = way.fsdp
                                      ? torch::nn::AnyModule(Fsdp(inner, group, *way.fsdp).ptr())
                                      : torch::nn::AnyModule(inner);
       register_module(name, any.ptr());
       return any;
     };
-    const torch::Tensor table = noise({kVocabulary, way.width}, 0).clone();
+    const torch::Tensor table = noise({kVocabulary, way.width}, 0).clone().to(way.device);
     const bool inside = way.recompute == Recompute::kInsideUnits;
     embed = unit("embed", std::make_shared<Embed>(table));
     first = unit("first", std::make_shared<Block>(way.width, 10, inside));
     twice = unit("twice", std::make_shared<Block>(way.width, 20, inside));
     head = unit("head", std::make_shared<Head>(table));
-    scale = register_parameter("scale", torch::full({way.width}, 1.0 / way.width));
+    scale = register_parameter("scale", torch::full({way.width}, 1.0 / way.width, way.device));
   }
 
   torch::Tensor forward(const torch::Tensor& tokens) {
@@ -154,7 +156,8 @@ class Trainer {
     all[0][0] = 0;
     double sum = 0;
     int left = way_.micro_batches;
-    for (const torch::Tensor& tokens : all.chunk(group_.size())[group_.rank()].chunk(left)) {
+    for (const torch::Tensor& tokens :
+         all.to(way_.device).chunk(group_.size())[group_.rank()].chunk(left)) {
       const bool sync = --left == 0 || way_.sync_each;
       if (!fsdp.is_empty()) fsdp->set_gradient_sync(sync);
       if (zero()) zero()->set_gradient_sync(sync);

@@ -54,6 +54,8 @@ def test_a_missing_gpu_is_named(bench):
 
 
 def test_nccl_needs_its_buffers_on_a_gpu(bench):
+    if "nccl" not in run([bench], "--help").stdout.partition("--backend")[2]:
+        pytest.skip("this build has no NCCL")
     assert "cannot run nccl: it needs --device gpu" in run([bench], "--backend nccl").stderr
 
 

@@ -42,6 +42,13 @@ const at::Tensor& resize(const at::Tensor& tensor, at::IntArrayRef sizes,
   return tensor;
 }
 
+at::Tensor& set_storage(at::Tensor& tensor, at::Storage storage, std::int64_t offset,
+                        at::IntArrayRef sizes, at::IntArrayRef strides) {
+  tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(std::move(storage));
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, offset);
+  return tensor;
+}
+
 /// The same memory as the host sees it. As for a kernel, nothing keeps it alive.
 at::Tensor raw_view(const at::Tensor& tensor) {
   void* const data = tensor.is_cpu() ? tensor.data_ptr() : flip(tensor.data_ptr());
@@ -98,6 +105,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("empty.memory_format", empty);
   library.impl("empty_strided", empty_strided);
   library.impl("resize_", resize);
+  library.impl("set_.source_Storage_storage_offset", set_storage);
   library.impl("_copy_from", copy);
   library.impl("_copy_from_and_resize", copy_and_resize);
   library.impl("_has_compatible_shallow_copy_type", can_swap_data);

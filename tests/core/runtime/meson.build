@@ -17,6 +17,11 @@ test('runtime', runtime_test, suite: ['address', 'thread'], timeout: 300)
 
 test(
   'addresses',
-  executable('addresses_test', 'addresses_test.cc', dependencies: test_deps, override_options: test_options),
+  executable(
+    'addresses_test',
+    ['addresses_test.cc', 'hosts_test.cc'],
+    dependencies: test_deps,
+    override_options: test_options,
+  ),
   timeout: 300,
 )

@@ -5,12 +5,6 @@
 #include "core/kernels/hadamard.h"
 
 namespace optireduce::detail {
-namespace {
-
-/// Tiny calls go ahead of every bulk transfer, which cannot notice the few bytes.
-constexpr std::uint64_t kBulk = std::uint64_t{1} << 63;
-
-}  // namespace
 
 Call::Call(GroupContext& group, std::uint32_t number, const CallSpec& spec, int origin)
     : group_(group),
@@ -23,9 +17,7 @@ Call::Call(GroupContext& group, std::uint32_t number, const CallSpec& spec, int 
       cutter_(group, schedule_, reducer_),
       peers_(group.size()),
       request_{.spec = spec},
-      unheard_(group.size() - 1) {
-  if (!schedule_.tiny()) order_ += kBulk;
-}
+      unheard_(group.size() - 1) {}
 
 void Call::start(const Request& request, std::uint64_t token, Time now) {
   request_ = request;

@@ -12,6 +12,8 @@ constexpr std::size_t kResultBacklogBytes = 128 << 10;
 /// The last contributions always go first, so that results are left to fill the link meanwhile.
 constexpr std::size_t kLastContributionBytes = 1 << 20;
 
+constexpr std::uint64_t kBulk = std::uint64_t{1} << 63;
+
 }  // namespace
 
 void Call::announce(std::uint16_t flags) {
@@ -73,7 +75,9 @@ void Call::wake(int rank) {
   if (!peer.has_news && !has_result(rank) && contributions_for(rank) == 0) return;
   peer.queued = true;
   ++queued_;
-  group_.members[rank].path->outbox().add({order_, this, static_cast<std::uint16_t>(rank)});
+  // Tiny calls and bare offers go ahead of every bulk transfer, which cannot notice the few bytes.
+  const std::uint64_t order = schedule_.tiny() || offer_stands() ? order_ : order_ + kBulk;
+  group_.members[rank].path->outbox().add({order, this, static_cast<std::uint16_t>(rank)});
 }
 
 /// Once the caller has its tensor back, only copies may be sent.

@@ -20,6 +20,10 @@ constexpr LossBudget::Terms kUntimedTerms{.share = 0.01, .opening_calls = 0, .mo
 /// The end of a timeout, in which every peer is asked for a sign of life. It outlasts heavy loss.
 constexpr Duration kLongestRollCall = std::chrono::seconds(2);
 
+/// Enough for repairs under heavy loss. Peers that wait for this rank learn of its failure after
+/// it.
+constexpr Duration kLingerAfterFailure = std::chrono::seconds(1);
+
 std::string list_of(const std::vector<int>& ranks) {
   constexpr std::size_t kMostNamed = 8;
   std::ostringstream text;
@@ -66,13 +70,13 @@ Call& Group::create(std::uint32_t number, const CallSpec& spec, int origin) {
 }
 
 void Group::post(const Request& request, std::uint64_t token) {
-  if (!ended_.empty()) return refuse({request, token});
+  if (!refusal_.empty()) return refuse({request, token});
   queue_.push_back({request, token});
   context_.request_turn();
 }
 
 void Group::refuse(const Queued& queued) {
-  context_.finished.push_back({.token = queued.token, .error = ended_});
+  context_.finished.push_back({.token = queued.token, .error = refusal_});
 }
 
 bool Group::handle(const Path& from, const Run& run, Time now) {
@@ -80,7 +84,7 @@ bool Group::handle(const Path& from, const Run& run, Time now) {
   if (header.sender >= context_.size() || context_.members[header.sender].path != &from) {
     return false;
   }
-  if (!ended_.empty()) return true;
+  if (left_) return true;
   if (header.type == PacketType::kLeave) return hear_blame(header);
   if (header.has(kFailed) && !hear_blame(header)) return false;
 
@@ -138,7 +142,7 @@ void Group::handle_timer(Time now) {
 
 void Group::advance(Time now) {
   context_.in_line = false;
-  if (!ended_.empty()) return;
+  if (left_) return;
   do {
     advance_stirred(now);
     start_queued(now);
@@ -146,7 +150,7 @@ void Group::advance(Time now) {
   if (std::exchange(context_.progressed, false)) last_progress_ = now;
   if (oldest_unfinished_ != next_call_) {
     keep_patience(*find(oldest_unfinished_), now);
-  } else if (closing_) {
+  } else if (closing_ || !refusal_.empty()) {
     try_to_leave(now);
   }
 }
@@ -246,15 +250,21 @@ bool Group::owes_delivery() const {
   return std::ranges::any_of(calls_, [](const auto& entry) { return entry.second->finished(); });
 }
 
-void Group::abort(const std::string& reason) {
-  if (!ended_.empty()) return;
-  ended_ = reason;
+void Group::give_up(const std::string& reason) {
+  if (!refusal_.empty()) return;
+  refusal_ = reason;
+  linger_ = kLingerAfterFailure;
+  context_.request_turn();
   for (std::uint32_t number = oldest_unfinished_; number != next_call_; ++number) {
     if (Call* const call = find(number)) call->fail(reason);
   }
   oldest_unfinished_ = next_call_;
   for (const Queued& queued : std::exchange(queue_, {})) refuse(queued);
+}
 
+void Group::abort(const std::string& reason) {
+  if (std::exchange(left_, true)) return;
+  give_up(reason);
   for (int rank = 0; rank < context_.size(); ++rank) {
     const GroupContext::Member& member = context_.members[rank];
     if (member.path == nullptr || member.gone) continue;

@@ -34,9 +34,11 @@ class Group {
 
   /// Leaves once the posted calls have finished and been delivered, or `linger` after finishing.
   void close(Duration linger);
-  /// Fails all calls, present and future, and leaves at once.
+  /// Fails all calls, present and future, and leaves once those that had finished are delivered.
+  void give_up(const std::string& reason);
+  /// The same, but it leaves at once.
   void abort(const std::string& reason);
-  bool closed() const { return closing_ && !ended_.empty(); }
+  bool closed() const { return closing_ && left_; }
   bool owes_delivery() const;
 
  private:
@@ -71,7 +73,8 @@ class Group {
   bool closing_ = false;
   Duration linger_{0};
   Time leave_by_ = kNever;
-  std::string ended_;  ///< Why, once it has.
+  std::string refusal_;  ///< Why it takes no more calls, once that is so.
+  bool left_ = false;
 };
 
 }  // namespace optireduce::detail

@@ -21,6 +21,9 @@
 
 namespace optireduce::detail {
 
+/// The extra steps take about 0.3 ms. At this size, the bytes saved take as long at 7 Gb/s.
+inline constexpr std::size_t kTwoLevelsFromBytes = 256 << 10;
+
 struct GroupConfig {
   struct Address {
     PeerId peer = 0;
@@ -36,8 +39,7 @@ struct GroupConfig {
   std::uint32_t first_call = 0;
 
   HostLayout layout;
-  /// Below this, two more steps and the agreement cost more than the bytes that they save.
-  std::size_t two_level_from_bytes = 256 << 10;
+  std::size_t two_level_from_bytes = kTwoLevelsFromBytes;
   /// In a level of a two-level group, each member's rank in the whole. Otherwise empty.
   std::vector<int> names;
 };

@@ -27,6 +27,12 @@ GroupConfig subgroup(const GroupConfig& whole, const std::vector<int>& ranks, Le
 
 }  // namespace
 
+bool suits_two_levels(const CallSpec& spec, std::size_t from_bytes) {
+  // A host's float16 sum could overflow where the average does not.
+  if (spec.type == DataType::kFloat16 && spec.op == ReduceOp::kAverage) return false;
+  return spec.kind == CallKind::kAllreduce && spec.count * size_of(spec.type) >= from_bytes;
+}
+
 int count_levels(const HostLayout& layout, int rank) {
   return layout.nested() ? kFirstPiece + static_cast<int>(layout.pieces_of(rank).size()) : 1;
 }

@@ -19,6 +19,8 @@ enum Level : std::uint8_t {
   kFirstPiece,  ///< From here on, one across the hosts for each piece that the rank holds.
 };
 
+bool suits_two_levels(const CallSpec& spec, std::size_t from_bytes = kTwoLevelsFromBytes);
+
 /// How many ids a rank needs. A group that is not nested is its own only level.
 int count_levels(const HostLayout& layout, int rank);
 

@@ -12,12 +12,9 @@ TwoLevel::TwoLevel(GroupId id, const GroupConfig& config, Reports& finished, con
 }
 
 bool TwoLevel::worth_two_levels(const Request& request) const {
-  const CallSpec& spec = request.spec;
-  // A timeout is there to skip late ranks, whom the exact inner level would wait for. And a host's
-  // float16 sum could overflow where the average does not.
-  return spec.kind == CallKind::kAllreduce && !request.piece && !request.delivery.timed() &&
-         spec.count * size_of(spec.type) >= config_.two_level_from_bytes &&
-         !(spec.type == DataType::kFloat16 && spec.op == ReduceOp::kAverage);
+  // A timeout is there to skip late ranks, whom the exact inner level would wait for.
+  return !request.piece && !request.delivery.timed() &&
+         suits_two_levels(request.spec, config_.two_level_from_bytes);
 }
 
 void TwoLevel::post(const Request& request, std::uint64_t token) {
@@ -30,6 +27,10 @@ void TwoLevel::advance() {
   for (bool moved = true; moved;) {
     // A level that has ended refuses a call at once, so posting may add to the list.
     for (const Events::Finished& part : std::exchange(parts_, {})) take(part);
+    // Earlier calls never depend on a failed one, so they are left to finish first.
+    if (!passages_.empty() && std::exchange(passages_.front().fatal, false)) {
+      for (Group* const group : groups_) group->give_up(passages_.front().outcome.error);
+    }
     moved = !parts_.empty();
     for (const Stage stage : {kAgree, kScatter, kCross, kGather, kReport}) {
       for (; may_enter(stage); moved = true) enter(stage, next_[stage]);
@@ -47,8 +48,7 @@ void TwoLevel::take(const Events::Finished& part) {
   if (outcome.error.empty()) outcome.error = part.error;
   // Others may be further on, and waiting in a level for this rank. A dispute stops all alike.
   const bool in_levels = outcome.two_level || call.request.offers_levels;
-  if (in_levels && !part.error.empty() && !(part.disputed && !outcome.two_level))
-    give_up(part.error);
+  call.fatal |= in_levels && !part.error.empty() && !(part.disputed && !outcome.two_level);
 
   if (part.agreed) {
     outcome.two_level = true;
@@ -63,13 +63,17 @@ bool TwoLevel::may_enter(Stage stage) {
   const std::uint64_t number = next_[stage];
   if (stage == kAgree) {
     if (number == next_[kReport] + passages_.size()) return false;
-    // The whole group takes an agreement for a finished call, so a barrier must wait here.
-    return passage(number).request.spec.kind != CallKind::kBarrier || number == next_[kReport];
+    // The whole group takes an agreement for a finished call. So a barrier must wait here, and so
+    // must a call whose learned deadline would run while it queued behind a crossing.
+    const Passage& call = passage(number);
+    const Delivery& delivery = call.request.delivery;
+    if (call.request.spec.kind == CallKind::kBarrier) return number == next_[kReport];
+    const bool learns = call.flat() && delivery.mode != Mode::kExact && !delivery.timed();
+    return !learns || number == next_[kGather];
   }
   if (number == next_[stage - 1]) return false;
   const Passage& call = passage(number);
-  const bool flat = !call.request.offers_levels && !call.request.piece;
-  return call.pending == 0 || (flat && stage != kReport);
+  return !call.fatal && (call.pending == 0 || (call.flat() && stage != kReport));
 }
 
 void TwoLevel::enter(Stage stage, std::uint64_t number) {
@@ -180,17 +184,13 @@ void TwoLevel::report(Passage& call) {
   finished_.push_back(outcome);
 }
 
-void TwoLevel::give_up(const std::string& reason) {
-  for (Group* const group : groups_) group->abort(reason);
-}
-
 void TwoLevel::close(Duration linger) {
   linger_ = linger;
   advance();
 }
 
 void TwoLevel::abort(const std::string& reason) {
-  give_up(reason);
+  for (Group* const group : groups_) group->abort(reason);
   advance();
 }
 

@@ -58,8 +58,11 @@ class TwoLevel {
     Stage stage = kAgree;
     int pending = 0;  ///< Calls of the levels that have not ended.
     bool reported = false;
+    bool fatal = false;  ///< It has failed in a way that must end the group.
     /// The elements that do not divide into parts, and padding. They travel as a second tensor.
     std::vector<std::byte> remainder;
+
+    bool flat() const { return !request.offers_levels && !request.piece; }
   };
 
   /// Memory that divides into the layout's parts.
@@ -81,7 +84,6 @@ class TwoLevel {
   Extent slice_of(const CallSpec& spec, std::size_t unit_count) const;
   Extent remainder_of(const CallSpec& spec) const;
   void report(Passage& call);
-  void give_up(const std::string& reason);
 
   GroupId id_;
   GroupConfig config_;

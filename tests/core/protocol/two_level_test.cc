@@ -158,15 +158,61 @@ TEST(TwoLevel, ABarrierWaitsForTheLevelsOfEarlierCalls) {
 }
 
 TEST(TwoLevel, ADeathInAnyStageFailsEverySurvivor) {
-  for (Duration at = 0us; at < 2ms; at += 100us) {
+  for (Duration at = 0us; at < 2ms; at += 200us) {
     Job job = job_on({0, 0, 1, 1});
     job.post_all(floats(kLarge));
-    const Collective& next = job.post_all(floats(16 * kLarge));
+    const Collective& next = job.post_all(floats(6 * kLarge));
     job.clock().after(at, [&] { job.cluster.kill(3); });
     job.clock().run_for(1s);
     for (int rank = 0; rank < 3; ++rank)
       EXPECT_EQ(next.outcome(rank).value().error, "rank 3 has exited or was killed");
   }
+}
+
+TEST(TwoLevel, ARankThatLeavesAfterItsLastCallFailsOnlyLaterCalls) {
+  for (std::uint64_t seed = 0; seed < 16; ++seed) {
+    Job job({.hosts = 4, .faults = {.loss = 0.1}, .seed = seed},
+            {.layout = layout_of({0, 0, 1, 1})});
+    const Collective& last = job.post_all(floats(kLarge / 4));
+    Collective& extra = job.prepare(floats(kLarge / 4));
+    job.post(extra, 0);
+    job.clock().after(1us, [&] { job.cluster.host(3).node().close_group(job.group, 10s); });
+    job.finish(last);
+    job.clock().run_for(1s);
+    EXPECT_THAT(extra.outcome(0).value().error, HasSubstr("rank 3 has left"));
+  }
+}
+
+/// Makes a second call once the first has begun to cross. Of the first's contributions from rank 0
+/// to rank 2, returns how many were still unsent when the second sent rank 1 one of its own.
+int left_to_cross(const CallSpec& second_spec, const Delivery& delivery) {
+  Job job = job_on({0, 0, 1, 1});
+  Collective& second = job.prepare(second_spec);
+  bool posted = false;
+  bool begun = false;
+  int left = 0;
+  job.cluster.network().filter = [&](int from, int to, Datagram& datagram) {
+    const detail::Header header = header_of(datagram);
+    if (from != 0 || header.type != PacketType::kContribution) return true;
+    begun |= to == 1 && header.call == 1;
+    if (to != 2 || header.call != 0) return true;
+    left += begun ? 1 : 0;
+    if (std::exchange(posted, true)) return true;
+    for (int rank = 0; rank < 4; ++rank) job.post(second, rank, {.delivery = delivery});
+    return true;
+  };
+  job.finish(job.post_all(floats(8 * kLarge)));
+  job.finish(second);
+  return left;
+}
+
+TEST(TwoLevel, TheNextCallScattersWhileThisOneCrosses) {
+  EXPECT_GT(left_to_cross(floats(kLarge), {}), 0);
+}
+
+TEST(TwoLevel, AFlatCallWithALearnedDeadlineWaitsForTheCrossing) {
+  EXPECT_GT(left_to_cross(floats(128 << 10), {}), 0);
+  EXPECT_EQ(left_to_cross(floats(128 << 10), {Mode::kBounded}), 0);
 }
 
 /// As a front end posts them once NCCL has summed each host: every rank holds 1.

@@ -28,10 +28,11 @@ class Signals {
   Signals() {
     std::signal(SIGCHLD, SIG_DFL);  // If our parent ignored it, exit statuses would be discarded.
     sigemptyset(&handled_);
-    for (const int signal : {SIGCHLD, SIGALRM, SIGINT, SIGTERM, SIGHUP}) {
+    for (const int signal : {SIGCHLD, SIGALRM, SIGINT, SIGTERM}) sigaddset(&handled_, signal);
+    for (const int signal : {SIGHUP, SIGTSTP}) {
       struct sigaction action {};
       sigaction(signal, nullptr, &action);
-      if (signal != SIGHUP || action.sa_handler != SIG_IGN) sigaddset(&handled_, signal);  // nohup
+      if (action.sa_handler != SIG_IGN) sigaddset(&handled_, signal);  // As under nohup.
     }
     sigprocmask(SIG_BLOCK, &handled_, &original_);
   }
@@ -43,6 +44,16 @@ class Signals {
   void restore() const { sigprocmask(SIG_SETMASK, &original_, nullptr); }
   int next() const { return TEMP_FAILURE_RETRY(sigwaitinfo(&handled_, nullptr)); }
 
+  /// Does what Ctrl-Z would have, and returns once this process is continued.
+  static void suspend() {
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, SIGTSTP);
+    sigprocmask(SIG_UNBLOCK, &only, nullptr);
+    std::raise(SIGTSTP);
+    sigprocmask(SIG_BLOCK, &only, nullptr);
+  }
+
  private:
   sigset_t handled_{};
   sigset_t original_{};
@@ -50,6 +61,8 @@ class Signals {
 
 class Ranks {
  public:
+  explicit Ranks(Ending ending = Ending::kPromptly) : patient_(ending == Ending::kByThemselves) {}
+
   void start(const std::string& name, const Command& command,
              const std::function<void()>& prepare) {
     const pid_t pid = spawn(command, [&] {
@@ -58,6 +71,8 @@ class Ranks {
       // Reading the terminal from outside its foreground group would suspend the job.
       dup2(checked(open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null"), STDIN_FILENO);
       prepare();
+      // A shell starts background jobs with it ignored, and nothing else would stop these ranks.
+      if (patient_) std::signal(SIGINT, SIG_DFL);
       signals_.restore();
     });
     setpgid(pid, group_.id());  // Also from this side, so that no signal can come too early.
@@ -69,6 +84,12 @@ class Ranks {
       const int signal = signals_.next();
       if (signal == SIGCHLD) {
         reap();
+      } else if (signal == SIGTSTP) {
+        send(SIGTSTP);  // The terminal reaches only our own process group.
+        Signals::suspend();
+        send(SIGCONT);
+      } else if (patient_ && signal != SIGALRM) {
+        pass_on(signal);
       } else if (status_ == 0) {
         stop(signal, 128 + signal);
       } else {
@@ -84,11 +105,28 @@ class Ranks {
       int wait_status = 0;
       if (waitpid(entry.first, &wait_status, WNOHANG) == 0) return false;
       if (wait_status != 0 && status_ == 0) {
-        report(entry.second, wait_status);
+        if (!is_explained(wait_status)) report(entry.second, wait_status);
         stop(SIGTERM, exit_status(wait_status));
       }
       return true;
     });
+  }
+
+  void pass_on(int signal) {
+    const auto now = std::chrono::steady_clock::now();
+    if (asked_by_ == 0) {
+      asked_by_ = signal;
+      asked_at_ = now;
+      send(signal);
+    } else if (now - asked_at_ >= kSignalEcho) {
+      stop(SIGKILL, status_ == 0 ? 128 + signal : status_);
+    }
+  }
+
+  bool is_explained(int wait_status) const {
+    if (!patient_) return false;
+    if (WIFSIGNALED(wait_status)) return WTERMSIG(wait_status) == asked_by_;
+    return WEXITSTATUS(wait_status) == EXIT_FAILURE || WEXITSTATUS(wait_status) > 128;
   }
 
   static void report(const std::string& name, int wait_status) {
@@ -116,6 +154,9 @@ class Ranks {
   ProcessGroup group_;
   std::map<pid_t, std::string> running_;
   int status_ = 0;
+  bool patient_;
+  int asked_by_ = 0;
+  std::chrono::steady_clock::time_point asked_at_;
 };
 
 /// Binds a free port without listening. Rank 0 can still listen there, but the kernel will not
@@ -142,7 +183,7 @@ Variables rank_variables(const Job& job, int rank) {
 }
 
 int run_job(const Job& job) {
-  Ranks ranks;
+  Ranks ranks(job.ending);
   for (int rank = 0; rank < job.ranks; ++rank) {
     ranks.start("rank " + std::to_string(rank), job.command, [&] {
       for (const auto& [name, value] : rank_variables(job, rank)) {
@@ -160,7 +201,7 @@ int run_launcher(const Command& command, const std::function<void()>& prepare) {
   return ranks.wait();
 }
 
-int run_local_ranks(int ranks, int argc, char** argv) {
+int run_local_ranks(int ranks, int argc, char** argv, Ending ending) {
   Command command(argv, argv + argc);
   command[0] = std::filesystem::read_symlink("/proc/self/exe");
   const Descriptor holder(checked(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "open a socket"));
@@ -168,7 +209,8 @@ int run_local_ranks(int ranks, int argc, char** argv) {
                   .ranks = ranks,
                   .master_address = "127.0.0.1",
                   .master_port = reserve_port(holder),
-                  .interface = "lo"});
+                  .interface = "lo",
+                  .ending = ending});
 }
 
 bool started_by_mpirun() {
@@ -179,6 +221,10 @@ void adopt_mpirun_rank() {
   if (!started_by_mpirun()) return;
   setenv("RANK", std::getenv(kMpirunRank), 1);
   setenv("WORLD_SIZE", std::getenv(kMpirunSize), 1);
+  for (const auto& [ours, theirs] : {std::pair{"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"},
+                                     {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"}}) {
+    if (const char* const value = std::getenv(theirs)) setenv(ours, value, /*replace=*/0);
+  }
 }
 
 bool is_rank() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -9,6 +10,17 @@
 
 namespace optireduce::tools {
 
+/// A signal that comes again within this time is the same request: `timeout` and job schedulers
+/// send it to a process and to its group.
+inline constexpr std::chrono::seconds kSignalEcho{1};
+
+enum class Ending : std::uint8_t {
+  kPromptly,  ///< Ranks that are told to stop have a few seconds.
+  /// They take as long as they need, until one has ended or a second signal comes. They also
+  /// explain their own exit status.
+  kByThemselves,
+};
+
 struct Job {
   Command command;
   int ranks = 1;
@@ -16,6 +28,7 @@ struct Job {
   std::uint16_t master_port = 0;
   std::string interface;
   std::function<void(int rank)> prepare;  ///< Optional; runs in each rank's process first.
+  Ending ending = Ending::kPromptly;
 };
 
 using Variables = std::map<std::string, std::string>;
@@ -24,19 +37,19 @@ using Variables = std::map<std::string, std::string>;
 Variables rank_variables(const Job& job, int rank);
 
 /// Runs the command once for each rank, with its rank_variables() set. The
-/// first rank to fail stops the others and gives the exit status. SIGINT, SIGTERM and SIGHUP are
-/// passed on to the ranks, and no rank outlives the call. Call it before starting any thread.
+/// first rank to fail stops the others and gives the exit status. SIGINT, SIGTERM, SIGHUP and
+/// SIGTSTP are passed on, and no rank outlives the call. Call it before starting any thread.
 int run_job(const Job& job);
 
 /// Looks after another launcher, such as mpirun, as run_job does after a rank.
 int run_launcher(const Command& command, const std::function<void()>& prepare);
 
 /// Runs this program again, with the same arguments, as `ranks` ranks that meet over loopback.
-int run_local_ranks(int ranks, int argc, char** argv);
+int run_local_ranks(int ranks, int argc, char** argv, Ending ending = Ending::kPromptly);
 
 bool started_by_mpirun();
 
-/// If Open MPI's mpirun started this process, sets RANK and WORLD_SIZE to match.
+/// If Open MPI's mpirun started this process, sets torchrun's rank variables to match.
 void adopt_mpirun_rank();
 
 /// Whether a launcher started this process as one rank of a job.

@@ -8,6 +8,7 @@
 
 #include "optireduce/error.h"
 #include "tests/core/link/scratch_folder.h"
+#include "tools/train/settings/plan.h"
 
 namespace optireduce::train {
 
@@ -29,6 +30,17 @@ inline std::string error_of(const std::function<void()>& action) {
     return error.what();
   }
   return "no error";
+}
+
+inline std::string stderr_of(const std::function<void()>& action) {
+  testing::internal::CaptureStderr();
+  EXPECT_NO_THROW(action());
+  return testing::internal::GetCapturedStderr();
+}
+
+inline Plan plan_of(const std::string& trainer, const Flags& flags = {}, int ranks = 1) {
+  return make_plan(parse_config(kModelYaml + ("trainer: {" + trainer + "}"), "a.yaml"), flags,
+                   ranks);
 }
 
 }  // namespace optireduce::train

@@ -7,10 +7,23 @@ test(
   executable(
     'train_test',
     'config_test.cc',
+    'data_test.cc',
+    'output_test.cc',
+    'plan_test.cc',
+    'saving_test.cc',
     'token_file_test.cc',
     link_with: sharding_formats,
     dependencies: [test_deps, train_support_dep],
     override_options: test_options + ['unity=on', 'unity_size=100'],
   ),
   workdir: meson.project_source_root(),
+)
+
+# test_llama.py runs it.
+executable(
+  'llama_probe',
+  'llama_probe.cc',
+  link_with: train_library,
+  dependencies: [train_support_dep, sharding_dep],
+  override_options: test_options,
 )

@@ -8,7 +8,7 @@ train_reader_sources = files(
 )
 
 train_support_dep = dependency('', required: false)
-if not sharding_dep.found()
+if not (sharding_dep.found() and cli11_dep.found())
   subdir_done()
 endif
 yaml_dep = dependency('yaml-cpp', required: false)
@@ -25,12 +25,49 @@ endif
 train_support = static_library(
   'train_support',
   train_reader_sources,
+  'data/batches.cc',
+  'data/sampler.cc',
+  'output/lines.cc',
+  'output/log.cc',
+  'output/reporter.cc',
+  'saving/checkpoint_folder.cc',
+  'saving/notes.cc',
+  'settings/deepspeed_overrides.cc',
+  'settings/placement.cc',
+  'settings/plan.cc',
+  'stopping.cc',
   include_directories: sharding_include,
   dependencies: [core_dep, yaml_dep],
-  override_options: ['unity=on', 'unity_size=100', 'optimization=2'],
+  override_options: ['unity=on', 'unity_size=100', 'optimization=1'],
 )
 train_support_dep = declare_dependency(
   link_with: train_support,
   include_directories: sharding_include,
   dependencies: [core_dep, yaml_dep],
 )
+
+train_library = static_library(
+  'train',
+  'device.cc',
+  'fused_adamw.cc',
+  'learner.cc',
+  'llama.cc',
+  'rank.cc',
+  'saving/checkpoints.cc',
+  'train.cc',
+  dependencies: [train_support_dep, sharding_dep],
+  # libtorch's headers are parsed once, and its kernels do the work, so little needs optimizing.
+  override_options: ['unity=on', 'unity_size=100', 'optimization=1'],
+)
+
+executable(
+  'optireduce-train',
+  'main.cc',
+  'settings/flags.cc',
+  link_with: train_library,
+  dependencies: [train_support_dep, launch_dep, sharding_dep],
+  override_options: ['optimization=0'],
+  install: true,
+  install_rpath: ':'.join(program_install['install_rpath'], torch_dir / 'lib'),
+)
+install_subdir('configs', install_dir: get_option('datadir') / 'optireduce')

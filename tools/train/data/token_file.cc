@@ -13,6 +13,7 @@
 #include "optireduce/error.h"
 #include "tools/launch/descriptor.h"
 #include "tools/train/data/scramble.h"
+#include "tools/train/settings/spelling.h"
 
 namespace optireduce::train {
 namespace {
@@ -42,10 +43,6 @@ void widen(std::string_view bytes, std::int64_t first, std::span<std::int64_t> t
   for (std::size_t i = 0; i < tokens.size(); ++i) tokens[i] = word_at<Word>(bytes, first + i);
 }
 
-std::string name_of(TokenFormat format) {
-  return std::string(kTokenFormatNames.at(static_cast<std::size_t>(format)));
-}
-
 }  // namespace
 
 TokenFile::TokenFile(std::filesystem::path path, std::optional<TokenFormat> format)
@@ -60,7 +57,7 @@ TokenFile::TokenFile(std::filesystem::path path, std::optional<TokenFormat> form
   }
   if (body_.size() % token_bytes() == 0) return;
   refuse("is cut short: " + std::to_string(body_.size()) + " bytes are not a whole number of " +
-         name_of(format_) + " tokens" +
+         name_of(format_, kTokenFormatNames) + " tokens" +
          (body_.size() % 2 == 0 ? ". If it holds u16, add --token-format u16" : ""));
 }
 
@@ -93,12 +90,13 @@ bool TokenFile::read_header(std::optional<TokenFormat> expected) {
   }
   format_ = kind->format;
   if (expected && *expected != format_) {
-    refuse("has an llm.c header that says " + name_of(format_) + ": leave out --token-format");
+    refuse("has an llm.c header that says " + name_of(format_, kTokenFormatNames) +
+           ": leave out --token-format");
   }
   body_.remove_prefix(kHeaderBytes);
   if (std::ssize(body_) != count * token_bytes()) {
     refuse(std::string(size() < count ? "is cut short" : "is too long") + ": its header counts " +
-           std::to_string(count) + " " + name_of(format_) + " tokens, but " +
+           std::to_string(count) + " " + name_of(format_, kTokenFormatNames) + " tokens, but " +
            std::to_string(body_.size()) + " bytes follow");
   }
   if (count == 0) refuse("is empty after its header");

@@ -2,7 +2,10 @@
 
 #include <optional>
 #include <set>
+#include <span>
+#include <sstream>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace optireduce::train {
@@ -14,5 +17,18 @@ std::optional<std::string> likeliest_key(const std::string& typed,
 
 /// "a, b and c".
 std::string listed(const std::vector<std::string>& words, const std::string& conjunction = "and");
+
+/// The parts, as a stream prints them.
+template <class... Parts>
+std::string joined(const Parts&... parts) {
+  std::ostringstream text;
+  (text << ... << parts);
+  return text.str();
+}
+
+template <class Enum>
+std::string name_of(Enum value, std::span<const std::string_view> names) {
+  return std::string(names[static_cast<std::size_t>(value)]);
+}
 
 }  // namespace optireduce::train

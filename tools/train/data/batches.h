@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <future>
+#include <memory>
+#include <vector>
+
+#include "tools/train/data/dataset.h"
+#include "tools/train/data/sampler.h"
+#include "tools/train/settings/plan.h"
+
+namespace optireduce::train {
+
+/// The data that the flags name, or generated data. Throws an Error if it cannot fill one step, or
+/// if this rank's part of it has an id past the vocabulary.
+std::unique_ptr<Dataset> open_dataset(const Flags& flags, const Plan& plan, int rank);
+
+/// A sample is max_seq_len tokens, and the one that follows them.
+Sampler make_sampler(const Dataset& data, const Plan& plan);
+
+/// One rank's tokens, step after step.
+class Batches {
+ public:
+  /// Keeps the next `prefetch` steps being read in the background.
+  Batches(const Dataset& data, const Plan& plan, int rank, const Progress& start,
+          std::size_t prefetch);
+
+  /// Of the shape {gradient_accumulation, batch_size, max_seq_len + 1}.
+  std::vector<std::int64_t> next();
+
+ private:
+  std::vector<std::int64_t> read_step(const Progress& from) const;
+
+  const Dataset& data_;
+  Sampler sampler_;
+  std::int64_t seq_len_;
+  std::int64_t own_samples_;
+  std::int64_t first_own_;
+  std::size_t prefetch_;
+  Progress requested_;
+  std::deque<std::future<std::vector<std::int64_t>>> ahead_;  // Last, so that it ends first.
+};
+
+}  // namespace optireduce::train

@@ -1,0 +1,109 @@
+#include "tools/train/output/log.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+
+#include "config/text.h"
+#include "optireduce/error.h"
+#include "optireduce/log.h"
+
+namespace optireduce::train {
+namespace {
+
+enum class Level : std::uint8_t { kError, kWarn, kInfo, kDebug };
+
+struct LogSettings {
+  Level level = Level::kInfo;
+  int rank = 0;
+  bool has_peers = false;
+  bool over_bar = false;
+};
+
+LogSettings log_settings;
+std::atomic<int> said_by_all = 0;
+
+Level level_from_environment() {
+  constexpr std::array<std::string_view, 4> kNames{"error", "warn", "info", "debug"};
+  const char* const text = std::getenv("OPTIREDUCE_LOG_LEVEL");
+  if (text == nullptr || *text == '\0') return Level::kInfo;
+  const auto* const found = std::ranges::find(kNames, detail::to_lower(detail::trim(text)));
+  if (found != kNames.end()) return static_cast<Level>(found - kNames.begin());
+  throw Error("OPTIREDUCE_LOG_LEVEL=" + detail::quote(text) +
+              " is not valid: expected error, warn, info or debug");
+}
+
+std::string line_of(Level level, std::string_view message, bool every_rank) {
+  if (level > log_settings.level || (log_settings.rank != 0 && !every_rank)) return "";
+  std::string line = log_settings.over_bar ? "\r\033[Koptireduce-train: " : "optireduce-train: ";
+  if (log_settings.has_peers && every_rank) {
+    line += "rank " + std::to_string(log_settings.rank) + ": ";
+  }
+  line += level == Level::kError ? "error: " : level == Level::kWarn ? "warning: " : "";
+  return line + printable(message) + "\n";
+}
+
+/// In one piece, since the ranks share the stream.
+void write_line(Level level, std::string_view message, bool every_rank) {
+  std::fputs(line_of(level, message, every_rank).c_str(), stderr);
+}
+
+}  // namespace
+
+void start_log(int rank, int ranks, bool over_bar) {
+  log_settings = {level_from_environment(), rank, ranks > 1, over_bar && isatty(STDERR_FILENO)};
+  set_log_handler([](LogLevel level, std::string_view message) {
+    const bool warning = level == LogLevel::kWarning;
+    write_line(warning ? Level::kWarn : Level::kInfo, message, warning && said_by_all == 0);
+  });
+}
+
+void inform(std::string_view message) {
+  write_line(Level::kInfo, message, /*every_rank=*/false);
+}
+
+std::string information_line(std::string_view message) {
+  return line_of(Level::kInfo, message, /*every_rank=*/false);
+}
+
+void warn(std::string_view message) {
+  write_line(Level::kWarn, message, /*every_rank=*/false);
+}
+
+void debug(std::string_view message) {
+  write_line(Level::kDebug, message, /*every_rank=*/true);
+}
+
+void log_error(std::string_view message) {
+  write_line(Level::kError, message, /*every_rank=*/true);
+}
+
+SaidByAll::SaidByAll() {
+  ++said_by_all;
+}
+
+SaidByAll::~SaidByAll() {
+  --said_by_all;
+}
+
+std::string printable(std::string_view text) {
+  std::string shown;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const auto byte = static_cast<unsigned char>(text[i]);
+    const bool utf8_control = byte == 0xC2 && i + 1 < text.size() && (text[i + 1] & 0xE0) == 0x80;
+    if (byte >= ' ' && byte != 0x7F && !utf8_control) {
+      shown += text[i];
+      continue;
+    }
+    const std::string quoted = detail::quote(text.substr(i, utf8_control ? 2 : 1));
+    shown.append(quoted, 1, quoted.size() - 2);
+    i += utf8_control ? 1 : 0;
+  }
+  return shown;
+}
+
+}  // namespace optireduce::train

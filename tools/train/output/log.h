@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+// Messages go to stderr, a line each. What all ranks would say, only rank 0 does.
+
+namespace optireduce::train {
+
+/// Reads OPTIREDUCE_LOG_LEVEL, and takes over the library's messages. With `over_bar`, a message
+/// first erases the progress bar.
+void start_log(int rank, int ranks, bool over_bar);
+
+void inform(std::string_view message);
+void warn(std::string_view message);
+
+/// What inform() would write, for a signal handler, which may not call it.
+std::string information_line(std::string_view message);
+
+/// These two are heard from every rank.
+void debug(std::string_view message);
+void log_error(std::string_view message);
+
+/// While it lives, what the library says is taken to be the same on every rank.
+class SaidByAll {
+ public:
+  SaidByAll();
+  ~SaidByAll();
+  SaidByAll(const SaidByAll&) = delete;
+  SaidByAll& operator=(const SaidByAll&) = delete;
+};
+
+/// With control characters as \xNN, so that a name can neither forge a line nor drive the terminal.
+std::string printable(std::string_view text);
+
+}  // namespace optireduce::train

@@ -1,0 +1,78 @@
+#include "tools/train/stopping.h"
+
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <chrono>
+#include <csignal>
+#include <cstdlib>
+#include <string>
+
+#include "config/text.h"
+#include "tools/launch/descriptor.h"
+#include "tools/launch/launcher.h"
+#include "tools/train/output/log.h"
+
+namespace optireduce::train {
+namespace {
+
+constexpr const char* kTokenVariable = "OPTIREDUCE_TRAIN_TOKEN_FD";
+
+std::atomic<int> requested_by = 0;
+std::atomic<std::chrono::steady_clock::time_point> requested_at;
+std::string reassurance;  // A step can take minutes.
+
+void on_stop_signal(int signal) {
+  const int saved_errno = errno;
+  if (requested_by == 0) {
+    request_stop(signal);
+    [[maybe_unused]] const auto told = write(STDERR_FILENO, reassurance.data(), reassurance.size());
+  } else if (std::chrono::steady_clock::now() - requested_at.load() >= tools::kSignalEcho) {
+    std::signal(signal, SIG_DFL);
+    std::raise(signal);
+  }
+  errno = saved_errno;
+}
+
+}  // namespace
+
+void catch_stop_signals() {
+  reassurance = information_line("saving after this step. Interrupt again to quit without saving");
+  struct sigaction action {};
+  sigaction(SIGHUP, nullptr, &action);
+  const bool under_nohup = action.sa_handler == SIG_IGN;
+  action = {};
+  action.sa_handler = on_stop_signal;
+  action.sa_flags = SA_RESTART;
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+  if (!under_nohup) sigaction(SIGHUP, &action, nullptr);
+}
+
+void request_stop(int signal) {
+  if (requested_by != 0) return;
+  requested_at = std::chrono::steady_clock::now();
+  requested_by = signal;
+}
+
+int stop_signal() {
+  return requested_by;
+}
+
+void offer_failure_token() {
+  const int token = tools::checked(eventfd(1, EFD_NONBLOCK), "make an eventfd");
+  setenv(kTokenVariable, std::to_string(token).c_str(), 1);
+}
+
+int report_failure(std::string_view cause) {
+  const char* const text = std::getenv(kTokenVariable);
+  const auto token = detail::parse_number<int>(text != nullptr ? text : "");
+  eventfd_t taken = 0;
+  const bool first = !token || eventfd_read(*token, &taken) == 0 || errno != EAGAIN;
+  (first ? log_error : debug)(cause);
+  return EXIT_FAILURE;
+}
+
+}  // namespace optireduce::train

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string_view>
+
+// How a run ends early: when it is asked to, and when a rank fails.
+
+namespace optireduce::train {
+
+/// From now on SIGINT, SIGTERM and SIGHUP only ask for a stop. A second one still ends the process.
+void catch_stop_signals();
+
+void request_stop(int signal);
+
+/// The signal that asked for a stop, or 0.
+int stop_signal();
+
+/// Makes one token for the ranks that this process is about to start.
+void offer_failure_token();
+
+/// Logs `cause`, unless another rank has taken the token: then that one failed first, and this only
+/// follows from it. Returns the exit status.
+int report_failure(std::string_view cause);
+
+}  // namespace optireduce::train

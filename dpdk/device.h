@@ -54,6 +54,7 @@ class Device {
   std::uint16_t id() const { return id_; }
   MacAddress mac() const;
   bool is_pci() const { return choice_.kind == PortChoice::Kind::kPci; }
+  bool has_kernel_interface() const { return info_.if_index != 0; }
 
   // These are known once it has started.
 

@@ -72,7 +72,11 @@ void open_port(Shared& shared, const PortChoice& choice, const PortRange& ports,
        .kernel_has_ip = !shared.twins.empty()});
   device->await_link(deadline);
   shared.port = std::make_unique<Port>(std::move(device), ip, udp_ports);
-  if (shared.twins.empty()) shared.port->announce();
+  if (shared.twins.empty()) {
+    shared.port->announce();
+  } else if (!shared.port->device().has_kernel_interface()) {
+    shared.port->ignore_arp();
+  }
 }
 
 void open_with_retries(Shared& shared, const PortChoice& choice, const PortRange& ports) {

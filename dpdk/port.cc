@@ -88,7 +88,7 @@ void Port::poll(std::uint16_t queue) {
 // A peer on kernel UDP reads no dpdk.cfg, and finds us by ARP.
 void Port::handle_stranger(std::uint16_t queue, rte_mbuf* frame) {
   frame->ol_flags = 0;
-  if (!answer_arp(bytes_of(frame), {mac_, ip_})) return rte_pktmbuf_free(frame);
+  if (!answers_arp_ || !answer_arp(bytes_of(frame), {mac_, ip_})) return rte_pktmbuf_free(frame);
   send_or_drop(queue, frame);
 }
 

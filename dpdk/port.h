@@ -38,6 +38,9 @@ class Port {
   /// Tells the network which MAC has our address, in case it remembers another.
   void announce();
 
+  /// For an address that the kernel has on another NIC, whose TCP our answers would divert.
+  void ignore_arp() { answers_arp_ = false; }
+
   /// Offers the device up to a burst, and returns how many it took. The caller still owns the rest.
   /// Throws if the driver will never send them.
   std::size_t transmit(std::size_t link, std::span<rte_mbuf*> frames);
@@ -64,6 +67,7 @@ class Port {
   std::unique_ptr<Device> device_;
   MacAddress mac_;
   IpAddress ip_;
+  bool answers_arp_ = true;
   std::deque<Queue> queues_;
   std::vector<Inbox> inboxes_;
 };

@@ -143,6 +143,21 @@ TEST(Nic, IsLeftAloneIfTheProgramHasIt) {
   EXPECT_TRUE(nic.probed);
 }
 
+class SecondNic : public OnSwitch {};
+
+TEST_F(SecondNic, AnswersArpOnlyForAnAddressThatTheKernelLacks) {
+  plug_in(1);
+  for (const auto& [ip, replies] : {std::pair(ip_of(0), 0U), {"192.0.2.77", 1U}}) {
+    FakeNic nic(kIntel);
+    const auto link = hosts_[0].call([&, &own = ip] { return open(pci(1500), own); });
+    while (!nic.sending.empty()) link->receive();
+    const std::span request = nic.arrived.emplace_back(kArpFrameBytes);
+    write_arp_announcement(request.first<kArpFrameBytes>(), {.ip = link->info().endpoint.ip});
+    link->receive();
+    EXPECT_EQ(nic.sending.size(), replies) << ip;
+  }
+}
+
 /// A ConnectX, whose interface in the kernel is eth0.
 class SharedNic : public OnSwitch {
  protected:

@@ -1,6 +1,7 @@
 #include "dpdk/device.h"
 
 #include <rte_dev.h>
+#include <rte_eal.h>
 #include <rte_errno.h>
 #include <rte_mbuf.h>
 
@@ -73,6 +74,9 @@ Device::~Device() {
   const std::lock_guard lock(hotplug_mutex);
   const DriverMessages unwanted;
   files_.clear();
+  // Legacy virtio under UIO uses I/O ports, which only the thread that probed it and its offspring
+  // may touch.
+  if (choice_.physical_addresses) rte_eal_iopl_init();
   rte_eth_dev_callback_unregister(id_, RTE_ETH_EVENT_INTR_RESET, warn_of_reset, nullptr);
   rte_eth_dev_stop(id_);
   rte_eth_dev_close(id_);

@@ -41,7 +41,7 @@ void judge_udp(Report& report, const Survey& survey, const PortRange& ports) {
     report.fail("UDP", finding + "; no other host reaches loopback",
                 "export GLOO_SOCKET_IFNAME=NAME  # on every host, as advised above");
   } else {
-    report.fail("UDP", finding + (survey.transport == "dpdk" ? "; check dpdk.cfg too" : ""),
+    report.fail("UDP", finding + (survey.transport != "udp" ? "; check dpdk.cfg too" : ""),
                 command_to_open("udp", ports));
   }
 }

@@ -21,6 +21,7 @@ struct Card {
   std::uint64_t id;
   std::size_t datagram_bytes;
   int pings;
+  bool dpdk;
   Endpoint udp;
   Endpoint tcp;
 };
@@ -37,7 +38,7 @@ class Surveyor {
     Pinger pinger(link(), cards_.front().id, rank_, size());
     pinger.answer_during([&] { steps_.run([] {}); });
     pinger.ping_all(pings, full_sizes());
-    Survey survey{.transport = link().info().transport, .pings = pings};
+    Survey survey{.transport = transports(), .pings = pings};
     pinger.answer_during(
         [&] { survey.tcp_troubles = steps_.gather_text([&] { return first_tcp_trouble(); }); });
 
@@ -58,8 +59,19 @@ class Surveyor {
     links_ = detail::open_links(settings);
     side_channel_ = std::make_unique<detail::SideChannel>(detail::host_address(settings.interface),
                                                           settings.ports, id, [](std::uint64_t) {});
-    return {id, link().info().max_datagram_bytes, pings, link().info().endpoint,
-            side_channel_->endpoint()};
+    const detail::LinkInfo& info = link().info();
+    return {.id = id,
+            .datagram_bytes = info.max_datagram_bytes,
+            .pings = pings,
+            .dpdk = info.transport == "dpdk",
+            .udp = info.endpoint,
+            .tcp = side_channel_->endpoint()};
+  }
+
+  std::string transports() const {
+    const auto on_dpdk = std::ranges::count(cards_, true, &Card::dpdk);
+    if (on_dpdk == 0) return "udp";
+    return on_dpdk == size() ? "dpdk" : "udp and dpdk";
   }
 
   void meet() {

@@ -21,7 +21,7 @@ struct Path {
 
 /// The same on every rank.
 struct Survey {
-  std::string transport;
+  std::string transport;                    ///< "udp", "dpdk", or "udp and dpdk".
   int pings = 0;                            ///< Of each size, on each path.
   std::vector<detail::Endpoint> endpoints;  ///< By rank.
   std::vector<std::string> tcp_troubles;    ///< By rank: the first, or "".

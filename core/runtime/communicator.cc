@@ -11,6 +11,7 @@
 #include "core/runtime/join.h"
 #include "core/runtime/tally.h"
 #include "core/runtime/tcp_socket.h"
+#include "core/runtime/thread_guards.h"
 
 namespace optireduce {
 
@@ -18,6 +19,9 @@ using detail::CallKind;
 using detail::CallSpec;
 
 namespace {
+
+/// How long a closing rank stays to repair its last packets. Only a frozen peer uses it up.
+constexpr auto kLinger = std::chrono::seconds(10);
 
 /// Each holds about half a kilobyte, so a loop that never waits fails before memory runs out.
 constexpr std::uint64_t kMaxPendingCalls = 1 << 20;
@@ -66,7 +70,7 @@ class Communicator::Impl {
 
   /// Nor will the engine answer a signal handler, such as one that calls exit(), if that has
   /// interrupted its driver.
-  bool stranded() const { return inherited() || detail::Lane::driving_here(); }
+  bool stranded() const { return inherited() || detail::Driving::here(); }
 
   void check(const CallSpec& spec, const void* input, const void* output) const {
     if (inherited()) throw Error("a forked child cannot use its parent's group");
@@ -206,9 +210,8 @@ void Communicator::set_group_timeout(std::chrono::milliseconds timeout) {
 }
 
 void Communicator::close() {
-  impl_->leave([](detail::Lane& lane, detail::GroupId group) {
-    return lane.close_group(group, detail::kLinger);
-  });
+  impl_->leave(
+      [](detail::Lane& lane, detail::GroupId group) { return lane.close_group(group, kLinger); });
 }
 
 void Communicator::abort() {

@@ -1,7 +1,6 @@
 #include "core/runtime/engine.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <random>
 #include <tuple>
 
@@ -18,23 +17,11 @@ struct Registry {
   std::recursive_mutex mutex;
   std::uint64_t generation = fork_generation();
   std::vector<std::weak_ptr<Engine>> engines;
-  std::atomic<std::uint64_t> last_started_in = 0;  ///< A generation.
 };
 
 Registry& registry() {
   static auto* const instance = new Registry;
   return *instance;
-}
-
-/// A call may return before its peers have all that they need of it, and exit() closes no group
-/// that is on a stack or a heap.
-void deliver_before_exit() {
-  // A forked child without engines of its own may have inherited the registry locked.
-  if (registry().last_started_in != fork_generation() || Lane::driving_here()) return;
-  const Time deadline = Clock::now() + kLinger;
-  for (const std::shared_ptr<Engine>& engine : Engine::all()) {
-    for (const auto& lane : engine->lanes()) lane->await_delivery(deadline);
-  }
 }
 
 std::uint64_t unguessable_id() {
@@ -76,8 +63,6 @@ std::shared_ptr<Engine> Engine::shared(const Settings& settings) {
   }
   auto engine = std::make_shared<Engine>(settings);
   registry().engines.push_back(engine);
-  registry().last_started_in = fork_generation();
-  [[maybe_unused]] static const int once = std::atexit(deliver_before_exit);
   return engine;
 }
 

@@ -17,9 +17,6 @@
 
 namespace optireduce::detail {
 
-/// How long a rank that is done stays to repair its last packets. Only a frozen peer uses it up.
-inline constexpr Duration kLinger = std::chrono::seconds(10);
-
 inline constexpr int kMaxGroups = 16'384;
 
 /// The threads, links and side channel that all of a process's groups share.

@@ -28,8 +28,6 @@ constexpr Duration kCallerLooksFor = std::chrono::milliseconds(1);
 constexpr Duration kLastWords = std::chrono::milliseconds(20);
 constexpr Duration kLastWordsOnABusyLink = std::chrono::seconds(1);
 
-thread_local bool driving = false;
-
 std::string cause_of(const std::exception& error) {
   return dynamic_cast<const std::bad_alloc*>(&error) != nullptr ? "out of memory" : error.what();
 }
@@ -37,17 +35,12 @@ std::string cause_of(const std::exception& error) {
 }  // namespace
 
 template <class Command>
-auto Lane::order(Command command) {
+auto Lane::ask(Command command) {
   // Shared, because the thread may still be inside the task when its result lets the caller go.
   const auto task = std::make_shared<std::packaged_task<decltype(command())()>>(std::move(command));
   auto result = task->get_future();
   baton_.submit([task] { (*task)(); });
-  return result;
-}
-
-template <class Command>
-auto Lane::ask(Command command) {
-  return order(std::move(command)).get();
+  return result.get();
 }
 
 Lane::Lane(std::unique_ptr<Link> link, std::uint64_t engine_id)
@@ -132,13 +125,6 @@ std::future<void> Lane::end_group(GroupId id, std::function<void()> end) {
   return result;
 }
 
-void Lane::await_delivery(Time deadline) {
-  for (; Clock::now() < deadline; std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
-    std::future<bool> owes = order([this] { return !broken_ && node_.owes_delivery(); });
-    if (owes.wait_until(deadline) != std::future_status::ready || !owes.get()) return;
-  }
-}
-
 void Lane::inspect(const std::function<void(const Node&)>& read) {
   ask([&] { read(node_); });
 }
@@ -153,18 +139,25 @@ void Lane::run(const std::stop_token& stop) {
       looks = 0;
     } else if (!calls_.empty() && looks < kLooksBeforeSleep) {
       ++looks;
-    } else if (awaited().until == Time::min()) {
-      sched_yield();  // A poll-mode link never sleeps, but training may share its core.
     } else if (!stop.stop_requested()) {
-      baton_.rest(awaited(), needs_attention());
+      idle();
     }
+  }
+}
+
+void Lane::idle() {
+  if (exit_hold_.held() && (broken_ || !node_.owes_delivery())) exit_hold_.release();
+  if (awaited().until == Time::min()) {
+    sched_yield();  // A poll-mode link never sleeps, but training may share its core.
+  } else {
+    baton_.rest(awaited(), needs_attention());
   }
 }
 
 void Lane::drive(const Completion& call, Time until) {
   if (generation_ != fork_generation()) return;
   const NoCancellation guard;  // A cancelled thread would never give the baton back.
-  const RaisedFlag inside(driving);
+  const Driving driving;
   if (!baton_.borrow(until)) return;
   const DefaultRounding rounding;
   for (Time last_busy = Clock::now(); !call.done();) {
@@ -175,10 +168,6 @@ void Lane::drive(const Completion& call, Time until) {
     if (!busy && !call.done()) sched_yield();
   }
   baton_.give_back(needs_attention());
-}
-
-bool Lane::driving_here() {
-  return driving;
 }
 
 void Lane::hurry() {
@@ -244,6 +233,7 @@ void Lane::transmit() {
 void Lane::dispatch_events() {
   Events& events = node_.events();
   for (const std::string& warning : events.warnings) log(LogLevel::kWarning, warning);
+  if (!events.finished.empty()) exit_hold_.take();
   for (const Events::Finished& call : events.finished)
     calls_.extract(call.token).mapped()->report(call);
   for (const auto& [peer, size] : events.probed) {

@@ -16,6 +16,7 @@
 #include "core/protocol/node.h"
 #include "core/runtime/baton.h"
 #include "core/runtime/completion.h"
+#include "core/runtime/exit_hold.h"
 
 namespace optireduce::detail {
 
@@ -52,13 +53,6 @@ class Lane {
   /// Nobody is going to drive() for the call that was just posted.
   void hurry();
 
-  /// Whether this thread is inside drive(), as a signal handler that interrupted it may be. It must
-  /// not wait for a lane.
-  static bool driving_here();
-
-  /// Waits, until `deadline` at most, for peers to have all that the finished calls owe them.
-  void await_delivery(Time deadline);
-
   /// Reads the node between two turns.
   void inspect(const std::function<void(const Node&)>& read);
 
@@ -75,15 +69,13 @@ class Lane {
     Time noticed;
   };
 
-  /// Has the driver run `command`, and returns a future of its result.
-  template <class Command>
-  auto order(Command command);
-  /// The same, waiting for that result or exception.
+  /// Has the driver run `command`, and passes on its result or exception.
   template <class Command>
   auto ask(Command command);
   std::future<void> end_group(GroupId id, std::function<void()> end);
 
   void run(const std::stop_token& stop);
+  void idle();
   void run_commands();
   bool turn();
   void bury(Time now, bool drained);
@@ -111,6 +103,7 @@ class Lane {
   std::unordered_map<PeerId, Probe> probes_;
   std::size_t probes_pending_ = 0;
   std::deque<Death> deaths_;
+  ExitHold exit_hold_;  ///< From the end of a call until its packets are seen to be delivered.
   std::unordered_multimap<GroupId, std::shared_ptr<std::promise<void>>> closing_;
 
   std::jthread thread_;

@@ -8,6 +8,7 @@ core_sources += files(
   'engine.cc',
   'engine_thread.cc',
   'environment_rendezvous.cc',
+  'exit_hold.cc',
   'greeting.cc',
   'join.cc',
   'lane.cc',

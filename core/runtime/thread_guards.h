@@ -23,15 +23,18 @@ class DefaultRounding {
   femode_t previous_{};
 };
 
-class RaisedFlag {
+/// Marks a caller's thread. A signal handler that interrupts it must not wait for the lane.
+class Driving {
  public:
-  explicit RaisedFlag(bool& flag) : flag_(flag) { flag_ = true; }
-  ~RaisedFlag() { flag_ = false; }
-  RaisedFlag(const RaisedFlag&) = delete;
-  RaisedFlag& operator=(const RaisedFlag&) = delete;
+  Driving() { here_ = true; }
+  ~Driving() { here_ = false; }
+  Driving(const Driving&) = delete;
+  Driving& operator=(const Driving&) = delete;
+
+  static bool here() { return here_; }
 
  private:
-  bool& flag_;
+  static inline thread_local bool here_ = false;
 };
 
 class NoCancellation {

@@ -1,0 +1,46 @@
+#include "core/runtime/exit_hold.h"
+
+#include <pthread.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <thread>
+#include <utility>
+
+#include "core/clock.h"
+#include "core/runtime/thread_guards.h"
+
+namespace optireduce::detail {
+namespace {
+
+/// Only a frozen peer uses it up.
+constexpr Duration kLongestHold = std::chrono::seconds(10);
+
+std::atomic<int> holds = 0;
+
+/// It neither locks nor allocates, since many programs call exit() in a signal handler.
+void await_release() {
+  if (Driving::here()) return;
+  const Time deadline = Clock::now() + kLongestHold;
+  while (holds > 0 && Clock::now() < deadline)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+}  // namespace
+
+ExitHold::ExitHold() {
+  [[maybe_unused]] static const int once = [] {
+    pthread_atfork(nullptr, nullptr, [] { holds = 0; });  // A child has none of the engines.
+    return std::atexit(await_release);
+  }();
+}
+
+void ExitHold::take() {
+  if (!std::exchange(held_, true)) ++holds;
+}
+
+void ExitHold::release() {
+  if (std::exchange(held_, false)) --holds;
+}
+
+}  // namespace optireduce::detail

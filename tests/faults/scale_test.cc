@@ -118,17 +118,31 @@ TEST_F(Scale, GroupsComeAndGoWithoutLeaking) {
   });
 }
 
+/// Mostly small calls, queued on all the groups at once, and a few large or blocking ones.
+void make_a_thousand_calls(const std::vector<std::unique_ptr<Communicator>>& groups,
+                           Workload& on_the_first, std::uint64_t& number) {
+  std::deque<Exercise> queued;
+  while (queued.size() < 990) {
+    ++number;
+    queued.emplace_back(*groups[number % groups.size()], number, 1 << 10);
+  }
+  for (Exercise& call : queued) ASSERT_EQ(call.finish(), "");
+  ASSERT_EQ(on_the_first.run(10), "");
+}
+
 TEST_F(Scale, AMillionCallsUnderLossLeaveMemoryAndDescriptorsFlat) {
   if (!slow_tests_wanted()) GTEST_SKIP() << "it takes minutes; set SLOW_TESTS=1";
   process_limit_ = 2h;
   start({0, 0, 0}, [&](int rank) {
     settings_.simulate = Impairment{.loss = 0.01, .seed = rank + 1U};
-    const auto group = join(rank);
-    Workload small(*group, 1 << 11);
-    Workload large(*group, 1 << 19);
+    std::vector<std::unique_ptr<Communicator>> groups(16);
+    for (auto& group : groups) group = join(rank);
+    Workload large(*groups.front());
+    std::uint64_t number = 0;
     std::optional<Footprint> first;
     for (int tenth = 1; tenth <= 10; ++tenth) {
-      for (int i = 0; i < 1000; ++i) ASSERT_EQ(small.run(99) + large.run(1), "");
+      for (int i = 0; i < 100; ++i)
+        ASSERT_NO_FATAL_FAILURE(make_a_thousand_calls(groups, large, number));
       const Footprint now;
       if (!first) first = now;
       // The pool of blocks grows in steps of 2 MiB, to the most that was ever needed at once.

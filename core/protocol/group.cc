@@ -155,11 +155,15 @@ void Group::advance(Time now) {
   }
 }
 
-/// The roll call always gets its full time, so a job that was suspended as a whole carries on.
 void Group::keep_patience(Call& oldest, Time now) {
   const Duration roll_call = std::min(oldest.patience() / 2, kLongestRollCall);
   const Time due = std::max(oldest.started(), last_progress_) + oldest.patience() - roll_call;
   if (now < due) return timer_.fire_by(due);
+  if (roll_called_ < due && now > due + kLongestRollCall) {
+    // This rank was itself stopped, perhaps with the whole job, so the timeout starts anew.
+    last_progress_ = now;
+    return keep_patience(oldest, now);
+  }
   if (roll_called_ < due) {
     roll_called_ = now;
     context_.inquest->call_roll();

@@ -180,11 +180,12 @@ TEST(Silence, ARankThatHearsNobodyBlamesItself) {
   EXPECT_EQ(next.outcome(0).value().error, "rank 11 timed out, cut off from every other rank");
 }
 
-TEST(Silence, AJobThatIsSuspendedAsAWholeOutlivesItsTimeout) {
+TEST(Silence, AJobThatIsSuspendedAsAWholeGetsItsTimeoutAnew) {
   Job job;
-  const Collective& call = post_with_one_impatient(job, 0);
+  Collective& call = job.prepare(floats(1 << 20));
+  for (int rank = 0; rank < 4; ++rank) job.post(call, rank, {.patience = 10s}, rank / 3 * 69s);
   job.clock().after(1ms, [&] {
-    for (int rank = 0; rank < 4; ++rank) job.cluster.host(rank).freeze(1min + rank * 100ms);
+    for (int rank = 0; rank < 4; ++rank) job.cluster.host(rank).freeze(60s + rank * 1s);
   });
   job.finish(call);
 }

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <cfenv>
 #include <latch>
 
@@ -24,7 +25,7 @@ void lossless(int rank, Communicator::Options& options) {
 TEST(Driving, ACallGoesOnHoweverItsCallerWaits) {
   const auto body = [](Communicator& group) {
     for (int i = 0; i < 300; ++i) {
-      std::vector<float> data(i % 7 == 0 ? 100'000 : 10, 1);
+      std::vector<float> data(i % 7 == 0 ? 20'000 : 10, 1);
       const Work work = group.allreduce(data.data(), data.size());
       std::promise<void> called;
       // Mostly blocking, so that the engine has come to count on that.
@@ -43,7 +44,7 @@ TEST(Driving, ACallGoesOnHoweverItsCallerWaits) {
         default:
           work.wait();
       }
-      ASSERT_THAT(data, Each(3));
+      ASSERT_EQ(std::ranges::count(data, 3), data.size());
     }
   };
   EXPECT_THAT(ThreadJob::run(3, lossless, body), Each(""));

@@ -4,4 +4,11 @@ simulator_test = executable(
   dependencies: [test_deps, sim_dep],
   override_options: test_options,
 )
-test('simulator', simulator_test, timeout: 600)
+# Under a sanitizer there is time for a few dozen seeds only.
+test(
+  'simulator',
+  simulator_test,
+  args: get_option('b_sanitize') == 'none' ? [] : '--gtest_filter=-*OverSeededFaults',
+  suite: 'address',
+  timeout: 600,
+)

@@ -1,3 +1,10 @@
 config_include = include_directories('include')
-config_sources = files('dpdk_config.cc', 'impairment.cc', 'ip_address.cc', 'settings.cc', 'text.cc')
+config_sources = files(
+  'dpdk_config.cc',
+  'impairment.cc',
+  'ip_address.cc',
+  'printable.cc',
+  'settings.cc',
+  'text.cc',
+)
 install_subdir('include/optireduce', install_dir: get_option('includedir'), install_tag: 'devel')

@@ -4,6 +4,8 @@
 #include <mutex>
 #include <utility>
 
+#include "config/printable.h"
+
 namespace optireduce {
 namespace {
 
@@ -34,10 +36,11 @@ void detail::log(LogLevel level, std::string_view message) {
   std::unique_lock lock(sink().mutex);
   const LogHandler handler = sink().handler ? sink().handler : write_to_stderr;
   lock.unlock();
+  const std::string line = printable(message);
   try {
-    handler(level, message);
+    handler(level, line);
   } catch (...) {
-    write_to_stderr(level, message);  // A handler's exception must not take an engine thread down.
+    write_to_stderr(level, line);  // A handler's exception must not take an engine thread down.
   }
 }
 

@@ -9,6 +9,7 @@
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
 
+#include "config/printable.h"
 #include "config/text.h"
 #include "optireduce/error.h"
 
@@ -135,7 +136,8 @@ YamlDocument parse_yaml(std::string_view text, const std::string& name) {
       if (documents == kMaxDocuments) throw Error(name + " has a stray comma, or many documents");
     }
   } catch (const YAML::Exception& error) {
-    throw Error(name + " line " + std::to_string(error.mark.line + 1) + ": " + error.msg);
+    throw Error(name + " line " + std::to_string(error.mark.line + 1) + ": " +
+                detail::printable(error.msg));
   }
   return flattener.take();
 }

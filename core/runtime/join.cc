@@ -1,12 +1,12 @@
 #include "core/runtime/join.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <set>
 
 #include "config/text.h"
 #include "core/protocol/levels.h"
+#include "core/runtime/card.h"
 #include "core/runtime/lockstep.h"
 #include "optireduce/log.h"
 
@@ -16,17 +16,6 @@ namespace {
 /// By now every peer's engine is known to be running, so this only has to outlast loss.
 constexpr std::chrono::milliseconds kProbePatience = std::chrono::seconds(10);
 constexpr std::chrono::milliseconds kConnectPatience = std::chrono::seconds(60);
-
-/// How a rank introduces itself.
-struct Card {
-  std::uint64_t engine_id;
-  std::uint32_t datagram_bytes;
-  std::uint8_t threads;
-  std::uint8_t hadamard;
-  std::uint8_t flat;
-  Endpoint side_channel;
-  std::array<Endpoint, Settings::kMaxThreads> lanes;
-};
 
 std::string describe_mode(const Settings& settings) {
   if (settings.always_exact || settings.bounded == BoundedCalls::kNone) return "exact";
@@ -46,9 +35,10 @@ class Joiner {
 
   Membership join() {
     // Each step needs the one before it done everywhere, or its packets would reach strangers.
-    cards_ = steps_.gather([&] { return introduce(); });
+    cards_ = steps_.gather([&] { return introduce(); }, &Card::sound);
     groups_ = steps_.gather([&] { return meet(); });
-    const std::size_t datagram_bytes = std::ranges::min(steps_.gather([&] { return probe(); }));
+    const std::size_t datagram_bytes =
+        std::ranges::min(steps_.gather([&] { return probe(); }, is_datagram_size));
     try {
       steps_.run([&] { open(datagram_bytes); });
     } catch (...) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "config/printable.h"
 #include "core/protocol/wire.h"
 
 namespace optireduce::detail {
@@ -22,7 +23,7 @@ std::string result_in(const std::string& message, std::size_t rank) {
   }
   if (message.size() < 2) throw Lockstep::malformed(rank);
   if (message[1] == kFailure)
-    throw Error(rank_name(rank) + " could not start: " + message.substr(2));
+    throw Error(rank_name(rank) + " could not start: " + printable(message.substr(2)));
   return message.substr(2);
 }
 
@@ -36,10 +37,12 @@ std::vector<std::string> Lockstep::gather_text(const std::function<std::string()
     share_failure(error);
     throw;
   }
-  std::vector<std::string> results;
-  for (const std::string& theirs : rendezvous_.exchange(message, timeout_)) {
-    results.push_back(result_in(theirs, results.size()));
+  std::vector<std::string> results = rendezvous_.exchange(message, timeout_);
+  if (std::ssize(results) != rendezvous_.size() || results[rendezvous_.rank()] != message) {
+    throw Error("the rendezvous must return each rank's value, unchanged and in rank order");
   }
+  for (std::size_t rank = 0; rank < results.size(); ++rank)
+    results[rank] = result_in(results[rank], rank);
   return results;
 }
 

@@ -26,9 +26,10 @@ class Lockstep {
   /// Throws the step's own exception, or an Error with the first failed rank's reason.
   std::vector<std::string> gather_text(const std::function<std::string()>& step);
 
-  /// The same for a step that returns plain data.
+  /// The same for a step that returns plain data. `sound` is needed unless any bytes will do.
   template <class Step, class Value = std::invoke_result_t<Step>>
-  std::vector<Value> gather(Step step) {
+  std::vector<Value> gather(
+      Step step, const std::type_identity_t<std::function<bool(const Value&)>>& sound = {}) {
     static_assert(std::is_trivially_copyable_v<Value>);
     const auto encode = [&] {
       const Value value = step();
@@ -38,6 +39,7 @@ class Lockstep {
     for (const std::string& bytes : gather_text(encode)) {
       if (bytes.size() != sizeof(Value)) throw malformed(values.size());
       std::memcpy(&values.emplace_back(), bytes.data(), sizeof(Value));
+      if (sound && !sound(values.back())) throw malformed(values.size() - 1);
     }
     return values;
   }

@@ -2,10 +2,12 @@
 #include <optional>
 #include <utility>
 
+#include "config/printable.h"
 #include "config/text.h"
 #include "core/runtime/greeting.h"
 #include "core/runtime/rendezvous_wire.h"
 #include "optireduce/error.h"
+#include "optireduce/log.h"
 #include "optireduce/rendezvous.h"
 
 namespace optireduce {
@@ -23,8 +25,13 @@ constexpr Duration kGrace = std::chrono::seconds(2);
 std::vector<Endpoint> where_to_listen(const std::string& host, std::vector<Endpoint> endpoints) {
   const bool meant_to_be_local =
       IpAddress::parse(host) || to_lower(host).find("localhost") != std::string::npos;
+  const auto is_loopback = [](const Endpoint& endpoint) { return endpoint.ip.is_loopback(); };
+  if (meant_to_be_local || std::ranges::none_of(endpoints, is_loopback)) return endpoints;
+  log(LogLevel::kInfo, quote(host) +
+                           " is loopback here, so rank 0 listens on every address until all ranks "
+                           "have come. Name the host by an IP address to avoid that");
   for (Endpoint& endpoint : endpoints) {
-    if (!meant_to_be_local && endpoint.ip.is_loopback()) endpoint.ip.bytes = {};  // Any address.
+    if (is_loopback(endpoint)) endpoint.ip.bytes = {};  // Any address.
   }
   return endpoints;
 }
@@ -64,8 +71,9 @@ class TcpRendezvous : public Rendezvous {
 /// Rank 0.
 class Hub final : public TcpRendezvous {
  public:
-  Hub(const std::vector<Endpoint>& endpoints, int size) : TcpRendezvous(0, size), ranks_(size) {
-    if (size > 1) listen(endpoints);
+  Hub(const std::string& host, const std::vector<Endpoint>& endpoints, int size)
+      : TcpRendezvous(0, size), ranks_(size) {
+    if (size > 1) listen(where_to_listen(host, endpoints));
   }
 
  private:
@@ -197,7 +205,7 @@ class Spoke final : public TcpRendezvous {
   std::string receive(Time deadline) {
     while (true) {
       if (std::optional<Note> note = hub_.receive()) {
-        if (note->kind == Note::Kind::kError) throw Error(note->text);
+        if (note->kind == Note::Kind::kError) throw Error(printable(note->text));
         return std::move(note->text);
       }
       if (hub_.broken()) {
@@ -230,8 +238,7 @@ std::unique_ptr<Rendezvous> tcp_rendezvous(const std::string& host, std::uint16_
   }
   if (port == 0 && size > 1) throw Error("the rendezvous port must not be 0");
   const std::vector<detail::Endpoint> endpoints = detail::resolve(host, port);
-  if (rank == 0)
-    return std::make_unique<detail::Hub>(detail::where_to_listen(host, endpoints), size);
+  if (rank == 0) return std::make_unique<detail::Hub>(host, endpoints, size);
   return std::make_unique<detail::Spoke>(endpoints, rank, size);
 }
 

@@ -157,6 +157,7 @@ TEST_F(Addresses, RankZeroIsReachedThoughItsOwnNameResolvesToLoopback) {
   auto hub = std::async(std::launch::async, meet, 0, "127.0.1.1 node\n");
   EXPECT_THAT(meet(1, "192.0.2.1 node\n"), ElementsAre("0", "1"));
   EXPECT_THAT(hub.get(), ElementsAre("0", "1"));
+  EXPECT_THAT(log_.lines(), ElementsAre(HasSubstr("rank 0 listens on every address")));
 }
 
 TEST_F(Addresses, APathThatDropsFullSizePacketsGetsSmallerOnes) {

@@ -22,7 +22,6 @@ Output::Output(const Schedule& schedule, int rank)
     shards_.push_back({missing_, expected, expected});
     missing_ += expected;
   }
-  present_.resize(missing_);
 }
 
 CallReport Output::report() const {
@@ -40,6 +39,12 @@ std::byte* Output::memory() {
   return memory_;
 }
 
+/// Sized by the first block, so that a peer's mere word of a huge call costs no memory.
+std::uint8_t* Output::presence(int owner) {
+  if (present_.empty()) present_.resize(missing_);
+  return &present_[shards_[owner].first];
+}
+
 void Output::count(int owner, std::uint32_t blocks, std::size_t bytes, int k) {
   shards_[owner].missing -= blocks;
   missing_ -= blocks;
@@ -49,14 +54,14 @@ void Output::count(int owner, std::uint32_t blocks, std::size_t bytes, int k) {
 
 std::byte* Output::place(int owner, std::uint32_t block, int k) {
   const Extent extent = schedule_.block(owner, block);
-  present_[shards_[owner].first + block] = 1;
+  presence(owner)[block] = 1;
   count(owner, 1, extent.bytes, k);
   return memory() + (extent.offset - origin_);
 }
 
 void Output::store(int owner, const Run& run, int k) {
   std::byte* const tensor = memory();
-  std::uint8_t* const present = &present_[shards_[owner].first + run.header.block];
+  std::uint8_t* const present = presence(owner) + run.header.block;
   std::uint32_t blocks = 0;
   std::size_t bytes = 0;
   for (std::uint32_t i = 0; i < run.size(); ++i) {

@@ -22,7 +22,8 @@ class Output {
   bool awaits(int owner) const { return shards_[owner].missing > 0; }
   bool expects(int owner, std::uint32_t block) const { return block < shards_[owner].expected; }
   bool has(int owner, std::uint32_t block) const {
-    return expects(owner, block) && present_[shards_[owner].first + block] != 0;
+    return expects(owner, block) && !present_.empty() &&
+           present_[shards_[owner].first + block] != 0;
   }
   CallReport report() const;
 
@@ -48,6 +49,7 @@ class Output {
   };
 
   std::byte* memory();
+  std::uint8_t* presence(int owner);
   void count(int owner, std::uint32_t blocks, std::size_t bytes, int k);
 
   const Schedule& schedule_;

@@ -132,8 +132,8 @@ void CheckpointReader::check_version() {
   version_ = optireduce::detail::parse_number<int>(entry->second).value_or(0);
   if (version_ < 1) refuse("is corrupt: it has no valid format version");
   if (version_ > kFormatVersion) {
-    refuse("has format version " + entry->second + ", but this release reads only up to " +
-           std::to_string(kFormatVersion));
+    refuse("has format version " + std::to_string(version_) +
+           ", but this release reads only up to " + std::to_string(kFormatVersion));
   }
 }
 

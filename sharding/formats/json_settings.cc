@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "config/printable.h"
 #include "config/text.h"
 #include "optireduce/error.h"
 #include "sharding/formats/file.h"
@@ -12,13 +13,17 @@ namespace optireduce::sharding::detail {
 namespace {
 
 using nlohmann::json;
+using optireduce::detail::printable;
 using optireduce::detail::quote;
 using optireduce::detail::to_lower;
 
 constexpr std::size_t kMaxSettingsBytes = 1 << 20;
 constexpr int kMaxDepth = 32;
+// The parser's time is the square of the values, and every entry holds its whole path.
+constexpr int kMaxValues = 5000;
+constexpr std::size_t kMaxPathBytes = 1000;
 
-/// Where the string, comment or single character that starts at `at` ends.
+/// Where the string, comment or single character that starts at `at` ends. npos if it never does.
 std::size_t token_end(std::string_view text, std::size_t at) {
   const std::string_view rest = text.substr(at);
   if (rest.starts_with('#') || rest.starts_with("//")) {
@@ -26,7 +31,7 @@ std::size_t token_end(std::string_view text, std::size_t at) {
   }
   if (rest.starts_with("/*")) {
     const std::size_t close = text.find("*/", at + 2);
-    return close == std::string_view::npos ? at + 1 : close + 2;
+    return close == std::string_view::npos ? close : close + 2;
   }
   if (!rest.starts_with('"')) return at + 1;
   for (++at; at < text.size() && text[at] != '"'; ++at) {
@@ -43,6 +48,7 @@ std::vector<int> make_strict(std::string& text) {
   char* previous = nullptr;  // The start of the last token that the parser will see.
   for (std::size_t at = 0, end = 0; at < text.size(); at = end) {
     end = token_end(text, at);
+    if (end == std::string::npos) break;  // The parser refuses it.
     char* const first = &text[at];
     char* const last = first + (end - at);
     if (*first == '#' || (*first == '/' && end > at + 1)) {
@@ -62,7 +68,13 @@ std::vector<int> make_strict(std::string& text) {
 /// The library's message, less its "[json.exception.kind.number] ".
 std::string cause_of(const json::exception& error) {
   const std::string what = error.what();
-  return what.substr(what.find(' ') + 1);
+  return printable(what.substr(what.find(' ') + 1));
+}
+
+/// A key as a part of a path. An odd one is quoted, so that it cannot pass for another path.
+std::string as_part(const std::string& key) {
+  const bool plain = !key.empty() && key.find('.') == std::string::npos && printable(key) == key;
+  return plain ? key : quote(key);
 }
 
 bool within(const json& value, const JsonSettings::Range& range) {
@@ -74,7 +86,8 @@ bool within(const json& value, const JsonSettings::Range& range) {
 
 JsonSettings::JsonSettings(const std::filesystem::path& file) : name_(file.string()) {
   std::string text = File::open(file).read_rest(kMaxSettingsBytes + 1);
-  if (text.size() > kMaxSettingsBytes) throw Error(name_ + " is too large to be a configuration");
+  if (text.size() > kMaxSettingsBytes)
+    throw Error(name_ + " is over 1 MiB, too large to be a configuration");
   if (text.find('\0') != std::string::npos) throw Error(name_ + " is not UTF-8 text");
   const std::vector<int> key_lines = make_strict(text);
   parse(text, key_lines);
@@ -85,16 +98,23 @@ void JsonSettings::parse(const std::string& text, const std::vector<int>& key_li
   std::vector<std::set<std::string>> open_objects;
   std::vector<std::string> path;
   std::size_t keys = 0;
+  int values = 0;
   int line = 1;
   std::string key;
   const auto here = [&] { return name_ + " line " + std::to_string(line) + ": "; };
 
   const auto note = [&](int depth, json::parse_event_t event, const json& parsed) {
     if (depth > kMaxDepth) throw Error(here() + "values are nested too deeply");
-    if (event == json::parse_event_t::object_start) open_objects.emplace_back();
-    if (event == json::parse_event_t::object_end) open_objects.pop_back();
+    using Event = json::parse_event_t;
+    const bool ends_value =
+        event == Event::value || event == Event::object_end || event == Event::array_end;
+    if (ends_value && ++values > kMaxValues) {
+      throw Error(here() + "there are over " + std::to_string(kMaxValues) + " values");
+    }
+    if (event == Event::object_start) open_objects.emplace_back();
+    if (event == Event::object_end) open_objects.pop_back();
     // A key with no colon has no line, and the parser refuses it next.
-    if (event != json::parse_event_t::key || keys == key_lines.size()) return true;
+    if (event != Event::key || keys == key_lines.size()) return true;
 
     line = key_lines[keys++];
     path.resize(depth);
@@ -103,19 +123,21 @@ void JsonSettings::parse(const std::string& text, const std::vector<int>& key_li
     entry.line = line;
     entry.order = keys;
     key.clear();
+    std::size_t path_bytes = 0;
     for (const std::string& part : path) {
       entry.block = key;
       entry.place /= part;
-      key += key.empty() ? part : "." + part;
+      key += (key.empty() ? "" : ".") + as_part(part);
+      path_bytes += part.size();
+    }
+    if (std::max(path_bytes, key.size()) > kMaxPathBytes) {
+      throw Error(here() + "a key's path is over " + std::to_string(kMaxPathBytes) + " bytes");
     }
     if (!open_objects.back().insert(path.back()).second) {
       throw Error(here() + quote(key) + " is given twice");
     }
     const bool in_array = path.size() != open_objects.size();
-    if (in_array) return true;
-    if (path.back().find('.') != std::string::npos)
-      key = quote(key);  // It must not pass for a path.
-    entries_.emplace(key, entry);
+    if (!in_array) entries_.emplace(key, entry);
     return true;
   };
   try {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 
@@ -17,6 +18,7 @@ static_assert(std::endian::native == std::endian::little,
 using optireduce::detail::quote;
 
 constexpr const char* kMetadataKey = "__metadata__";
+constexpr std::size_t kMaxDimensions = 64;  // Most of PyTorch's operations take no more.
 
 std::uint64_t element_bytes(const std::string& dtype) {
   static const std::map<std::string, std::uint64_t> sizes = {
@@ -28,41 +30,111 @@ std::uint64_t element_bytes(const std::string& dtype) {
 }
 
 std::uint64_t bytes_of(const StoredTensor& tensor) {
-  std::uint64_t bytes = element_bytes(tensor.dtype);
-  for (const std::int64_t size : tensor.shape) {
-    if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes)) throw Error("a shape is invalid");
+  if (tensor.shape.size() > kMaxDimensions) {
+    throw Error("a tensor has over " + std::to_string(kMaxDimensions) + " dimensions");
   }
-  return bytes;
+  auto span = static_cast<std::int64_t>(element_bytes(tensor.dtype));
+  for (const std::int64_t size : tensor.shape) {
+    // Even an empty tensor has strides, which must not overflow.
+    if (size < 0 || __builtin_mul_overflow(span, std::max<std::int64_t>(size, 1), &span))
+      throw Error("a shape is invalid");
+  }
+  return std::ranges::count(tensor.shape, 0) > 0 ? 0 : span;
 }
 
-StoredTensor parse_tensor(const std::string& name, const nlohmann::json& entry) {
-  StoredTensor tensor{.dtype = entry.at("dtype").get<std::string>(),
-                      .shape = entry.at("shape").get<Shape>(),
-                      .offset = entry.at("data_offsets").at(0).get<std::uint64_t>()};
-  tensor.bytes = bytes_of(tensor);
-  const auto end = entry.at("data_offsets").at(1).get<std::uint64_t>();
-  if (end < tensor.offset || end - tensor.offset != tensor.bytes) {
-    throw Error("the size of " + quote(name) + " does not fit its shape");
+/// Takes the parser's events, and not its tree, so that it stops at the first one out of place.
+class HeaderReader final : public nlohmann::json::json_sax_t {
+ public:
+  explicit HeaderReader(Header& header) : header_(header) {}
+
+  bool start_object(std::size_t /*size*/) override { return ++depth_ <= kInEntry; }
+  bool start_array(std::size_t /*size*/) override {
+    return ++depth_ == kInList && !in_metadata() && field_ != "dtype";
   }
-  return tensor;
+
+  bool key(std::string& text) override {
+    (depth_ == kInRoot ? name_ : field_) = std::move(text);
+    return depth_ == kInRoot || in_metadata() || fields_.try_emplace(field_).second;
+  }
+
+  bool string(std::string& text) override {
+    if (depth_ != kInEntry) return false;
+    if (in_metadata()) return header_.metadata.emplace(field_, std::move(text)).second;
+    dtype_ = std::move(text);
+    return field_ == "dtype";
+  }
+
+  bool number_unsigned(std::uint64_t number) override {
+    if (depth_ != kInList || number > INT64_MAX) return false;
+    Shape& list = fields_.at(field_);
+    // One too many is enough to have it refused.
+    if (list.size() <= kMaxDimensions) list.push_back(static_cast<std::int64_t>(number));
+    return true;
+  }
+
+  bool end_array() override { return --depth_ == kInEntry && fields_.size() <= kFields; }
+  bool end_object() override { return --depth_ != kInRoot || in_metadata() || add_tensor(); }
+
+  bool null() override { return false; }
+  bool boolean(bool /*value*/) override { return false; }
+  bool number_integer(std::int64_t /*negative*/) override { return false; }
+  bool number_float(double /*number*/, const std::string& /*text*/) override { return false; }
+  bool binary(nlohmann::json::binary_t& /*bytes*/) override { return false; }
+  bool parse_error(std::size_t /*place*/, const std::string& /*token*/,
+                   const nlohmann::json::exception& /*error*/) override {
+    return false;
+  }
+
+ private:
+  static constexpr int kInRoot = 1;
+  static constexpr int kInEntry = 2;
+  static constexpr int kInList = 3;
+  static constexpr std::size_t kFields = 3;
+
+  bool in_metadata() const { return name_ == kMetadataKey; }
+
+  bool add_tensor() {
+    auto fields = std::exchange(fields_, {});
+    const Shape& ends = fields["data_offsets"];
+    if (!fields.contains("dtype") || !fields.contains("shape") || ends.size() != 2) return false;
+    StoredTensor tensor{dtype_, std::move(fields.at("shape")), static_cast<std::uint64_t>(ends[0])};
+    tensor.bytes = bytes_of(tensor);
+    if (std::cmp_not_equal(ends[1] - ends[0], tensor.bytes)) {
+      throw Error("the size of " + quote(name_) + " does not fit its shape");
+    }
+    return header_.tensors.emplace(name_, std::move(tensor)).second;
+  }
+
+  Header& header_;
+  int depth_ = 0;
+  std::string name_;
+  std::string field_;
+  std::string dtype_;
+  std::map<std::string, Shape> fields_;  ///< The numbers in each field of the tensor so far.
+};
+
+/// If tensors could overlap, a small file could ask for any amount of memory.
+void require_tiled(const Header& header) {
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> places;
+  places.reserve(header.tensors.size());
+  for (const auto& [name, tensor] : header.tensors)
+    places.emplace_back(tensor.offset, tensor.bytes);
+  std::ranges::sort(places);
+  std::uint64_t end = 0;
+  for (const auto& [offset, bytes] : places) {
+    if (offset != end) throw Error("the tensors overlap, or leave a gap");
+    end += bytes;
+  }
 }
 
 }  // namespace
 
 Header Header::parse(std::string_view text) {
   Header header;
-  try {
-    const auto root = nlohmann::json::parse(text);
-    for (const auto& [name, entry] : root.get_ref<const nlohmann::json::object_t&>()) {
-      if (name == kMetadataKey) {
-        entry.get_to(header.metadata);
-      } else {
-        header.tensors[name] = parse_tensor(name, entry);
-      }
-    }
-  } catch (const nlohmann::json::exception&) {
+  HeaderReader reader(header);
+  if (!nlohmann::json::sax_parse(text, &reader))
     throw Error("the header is not that of a safetensors file");
-  }
+  require_tiled(header);
   return header;
 }
 

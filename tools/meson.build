@@ -46,7 +46,7 @@ executable(
   'doctor/report.cc',
   'doctor/software_checks.cc',
   'doctor/survey.cc',
-  dependencies: [core_dep, cli11_dep],
+  dependencies: launch_dep,
   override_options: ['optimization=0'],
   kwargs: program_install,
 )

@@ -112,6 +112,25 @@ def test_a_bad_line_of_dpdk_cfg_is_named(doctor, tmp_path):
     assert "dpdk.cfg, line 2" in run(doctor, "--skip-pytorch", status=1)
 
 
+def test_the_path_of_python_meets_no_shell(doctor, tmp_path):
+    python = tmp_path / "a b'; $(touch ran)"
+    python.write_text("#!/bin/sh\nread -r parent < /proc/$PPID/comm; echo child of $parent\n")
+    python.chmod(0o755)
+    assert f"child of optireduce-doct ({python})" in run(doctor, "--python", python)
+    assert list(tmp_path.iterdir()) == [python]
+
+
+def test_a_peers_name_is_escaped(lab, doctor):
+    rename = r"""
+import os, socket, sys
+socket.sethostname("rank" + os.environ["RANK"] + "\x1b[2J")
+os.execv(sys.argv[1], sys.argv[1:])"""
+    renamed = ["unshare", "--uts", sys.executable, "-c", rename]
+    report = run(lab, "--", *renamed, doctor, "--skip-pytorch", "--pings", "20")
+    assert r"Rank(s) 1, on rank1\x1b[2J" in report
+    assert "\x1b" not in report
+
+
 def test_under_torchrun_it_measures_and_survives_a_restart(doctor):
     # The first attempt fails at its end, and the second runs the doctor twice.
     once = f"{doctor} --skip-pytorch --pings 50"

@@ -8,6 +8,8 @@
 #include <iostream>
 #include <map>
 
+#include "config/printable.h"
+#include "config/text.h"
 #include "core/link/cores.h"
 #include "tools/doctor/checks.h"
 #include "tools/doctor/survey.h"
@@ -66,14 +68,22 @@ std::map<std::vector<int>, std::string> by_ranks(const std::vector<std::string>&
   return result;
 }
 
+/// Ends each line of a peer's text, and passes on no other control character.
+std::string printable_lines(std::string_view text) {
+  std::string shown;
+  for (const std::string_view line : detail::split(text, '\n'))
+    shown += detail::printable(line) + "\n";
+  return shown;
+}
+
 void print_hosts(std::ostream& out, detail::Lockstep& steps, const Examination& own) {
   const auto reports = steps.gather_text([&] { return hostname() + "\n" + own.report.text(); });
   for (const auto& [ranks, text] : by_ranks(reports)) {
-    out << "Rank(s) " << detail::core_list(ranks) << ", on " << text << '\n';
+    out << "Rank(s) " << detail::core_list(ranks) << ", on " << printable_lines(text);
   }
   out << "The job's dpdk.cfg:\n";
   for (const auto& [ranks, line] : by_ranks(steps.gather_text([&] { return own.config_line; }))) {
-    out << line << '\n';
+    out << printable_lines(line);
   }
   out << std::endl;
 }

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "config/printable.h"
+
 namespace optireduce::doctor {
 
 void Report::ok(const std::string& topic, const std::string& finding) {
@@ -28,7 +30,7 @@ void Report::add(const std::string& verdict, const std::string& topic, const std
   std::string line = verdict;
   line.resize(8, ' ');
   line.append(topic).resize(19, ' ');
-  text_ += line + finding + "\n";
+  text_ += line + detail::printable(finding) + "\n";
 }
 
 PortRange ports_to_suggest(int at_least) {

@@ -1,11 +1,12 @@
+#include <sys/mman.h>
 #include <sys/wait.h>
 
-#include <array>
-#include <cstdio>
+#include <fstream>
 
 #include "config/text.h"
 #include "optireduce/error.h"
 #include "tools/doctor/checks.h"
+#include "tools/launch/process.h"
 
 namespace optireduce::doctor {
 namespace {
@@ -33,24 +34,26 @@ except ImportError as error:
 end(0, version + " with " + ours)
 )";
 
-// The probe's exit statuses, and the shell's for a missing program.
+// The probe's exit statuses, and spawn()'s for a missing program.
 enum Status { kFine = 0, kNoTorch = 10, kOldTorch, kNoPackage, kUnloadable, kNoPython = 127 };
 
 struct Outcome {
-  int status = -1;
+  int status;
   std::string last_line;
 };
 
 Outcome run_probe(const std::string& python) {
-  const std::string command = shell_word(python) + " -Bc " + shell_word(kProbe) + " 2>&1";
-  FILE* const pipe = ::popen(command.c_str(), "re");
-  if (pipe == nullptr) return {.last_line = "cannot start a process"};
-  Outcome outcome;
-  for (std::array<char, 1024> line{}; std::fgets(line.data(), line.size(), pipe) != nullptr;) {
-    outcome.last_line = detail::trim(line.data());
-  }
-  const int status = ::pclose(pipe);
-  if (WIFEXITED(status)) outcome.status = WEXITSTATUS(status);
+  const tools::Descriptor output(
+      tools::checked(memfd_create("probe", MFD_CLOEXEC), "make a file in memory"));
+  const pid_t probe = tools::spawn({python, "-Bc", kProbe}, [&] {
+    dup2(output.fd(), STDOUT_FILENO);
+    dup2(output.fd(), STDERR_FILENO);
+  });
+  int wait_status = 0;
+  tools::checked(waitpid(probe, &wait_status, 0), "wait for Python");
+  Outcome outcome{tools::exit_status(wait_status)};
+  std::ifstream lines(output.path());
+  for (std::string line; std::getline(lines, line);) outcome.last_line = detail::trim(line);
   return outcome;
 }
 

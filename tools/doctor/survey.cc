@@ -6,6 +6,7 @@
 #include <random>
 #include <tuple>
 
+#include "core/runtime/card.h"
 #include "core/runtime/side_channel.h"
 #include "tools/doctor/pinger.h"
 
@@ -24,6 +25,11 @@ struct Card {
   bool dpdk;
   Endpoint udp;
   Endpoint tcp;
+
+  bool sound() const {
+    // A link that is too small for a job is still measured.
+    return datagram_bytes >= sizeof(detail::Header) && pings > 0 && is_sound(udp) && is_sound(tcp);
+  }
 };
 
 class Surveyor {
@@ -31,7 +37,7 @@ class Surveyor {
   Surveyor(detail::Lockstep& steps, int rank) : steps_(steps), rank_(rank) {}
 
   Survey run(int pings) {
-    cards_ = steps_.gather([&] { return open(pings); });
+    cards_ = steps_.gather([&] { return open(pings); }, &Card::sound);
     pings = cards_.front().pings;
     steps_.run([&] { meet(); });
 

@@ -1,0 +1,222 @@
+// A job runs on the simulator, and the input meddles with its packets as they are sent. Edits start
+// from real packets, so they get past the session id and into a protocol state that is alive.
+//
+// An outsider drops and replays packets, and sends any bytes but a session's id: no result may
+// change. An insider rewrites packets, as a broken peer would: results may be wrong, but every call
+// must end, within the same memory, and leave its tensor alone afterwards.
+
+#include <array>
+#include <cstring>
+#include <deque>
+
+#include "core/sim/audit.h"
+#include "core/sim/collective.h"
+#include "tests/fuzz/fuzz.h"
+
+namespace optireduce::fuzz {
+namespace {
+
+using namespace std::chrono_literals;
+using detail::CallKind;
+using detail::Header;
+using detail::Mode;
+using sim::Datagram;
+
+constexpr int kMostEdits = 64;
+constexpr std::size_t kStagingBytes = 1 << 20;
+constexpr std::size_t kScratchBytes = 2 << 20;
+
+/// Changes to a packet. They add to its bytes, so that one can follow counters from packet to
+/// packet, and small changes are likely.
+class Damage {
+ public:
+  Damage() = default;
+  explicit Damage(Input& input) : growth_(input.pick({0, 0, 0, 0, -1, 8, -1136, 1136, 9000})) {
+    for (int count = input.take() % 8; count > 0; --count) {
+      const std::size_t at = input.take() % addends_.size();
+      addends_.at(at) = input.take();
+    }
+  }
+
+  void apply(Datagram& datagram) const {
+    datagram.resize(std::max<std::ptrdiff_t>(std::ssize(datagram) + growth_, 0));
+    for (std::size_t at = 0; at < std::min(datagram.size(), addends_.size()); ++at) {
+      datagram[at] = static_cast<std::byte>(static_cast<int>(datagram[at]) + addends_.at(at));
+    }
+  }
+
+ private:
+  int growth_ = 0;
+  std::array<std::uint8_t, sizeof(Header) + 16> addends_{};
+};
+
+struct Edit {
+  enum class Kind : std::uint8_t { kDrop, kReplay, kMisdeliver, kStale, kRewrite, kForge, kCount };
+
+  Kind kind;
+  int skip;         ///< Packets to let pass first.
+  int packets;      ///< How many in a row it acts on.
+  std::size_t age;  ///< How far back the packet is that it copies.
+  Damage damage;
+};
+
+class Meddler {
+ public:
+  Meddler(sim::Cluster& cluster, Input& input, bool insider) : cluster_(cluster) {
+    const int kinds = static_cast<int>(insider ? Edit::Kind::kCount : Edit::Kind::kRewrite);
+    while (!input.empty() && edits_.size() < kMostEdits) {
+      edits_.push_back({static_cast<Edit::Kind>(input.take() % kinds), input.take(),
+                        input.pick({1, 1, 2, 8, 64}), input.take(), Damage(input)});
+    }
+    cluster.network().filter = [this](int from, int to, Datagram& datagram) {
+      return injecting_ || meddle(from, to, datagram);
+    };
+  }
+
+ private:
+  struct Seen {
+    int from;
+    int to;
+    Datagram datagram;
+  };
+
+  bool meddle(int from, int to, Datagram& datagram) {
+    require(detail::parse_run(std::array{detail::Bytes(datagram)}).has_value(),
+            "a node sends only well-formed packets, whatever it was sent");
+    if (edits_.empty()) return true;
+    seen_.push_back({from, to, datagram});
+    if (edits_.front().skip-- > 0) return true;
+    const Edit edit = edits_.front();
+    if (--edits_.front().packets == 0) edits_.pop_front();
+
+    if (edit.kind == Edit::Kind::kDrop) return false;
+    if (edit.kind == Edit::Kind::kRewrite) {
+      edit.damage.apply(datagram);
+    } else {
+      inject(edit, seen_[seen_.size() - 1 - edit.age % seen_.size()]);
+    }
+    return true;
+  }
+
+  void inject(const Edit& edit, Seen copy) {
+    if (edit.kind == Edit::Kind::kMisdeliver) copy.to = (copy.to + 1) % cluster_.size();
+    if (edit.kind >= Edit::Kind::kStale) edit.damage.apply(copy.datagram);
+    if (edit.kind == Edit::Kind::kStale && copy.datagram.size() >= sizeof(Header)) {
+      const std::uint64_t session = detail::session_between(copy.from, copy.to);  // Of other ids.
+      std::memcpy(&copy.datagram[offsetof(Header, session)], &session, sizeof session);
+    }
+    injecting_ = true;
+    cluster_.network().send(copy.from, copy.to, std::move(copy.datagram));
+    injecting_ = false;
+  }
+
+  sim::Cluster& cluster_;
+  std::deque<Edit> edits_;
+  std::vector<Seen> seen_;
+  bool injecting_ = false;
+};
+
+detail::CallSpec take_spec(Input& input, int ranks) {
+  using enum CallKind;
+  detail::CallSpec spec{input.pick({kAllreduce, kReduceScatter, kAllGather, kBroadcast, kBarrier})};
+  // Tiny; the least that may be cut; and the least that is broadcast in two steps.
+  const auto bytes = input.pick<std::size_t>({0, 64, 2400, 33'000, 33'000});
+  if (spec.kind == kBarrier) return spec;
+  spec.type = DataType::kFloat32;
+  spec.count = bytes / sizeof(float) / (spec.counts_per_rank() ? ranks : 1);
+  return spec;
+}
+
+detail::GroupConfig take_config(Input& input, int ranks) {
+  detail::GroupConfig config;
+  config.geometry.window_bytes = input.pick<std::size_t>({1, 1 << 20});
+  config.send_timer = input.pick({false, true});
+  config.first_call = input.pick({0U, UINT32_MAX});
+  if (input.pick({false, false, false, true})) config.hadamard_seed = 1;
+  if (input.pick({false, true}) && ranks == 3) {
+    config.layout = detail::HostLayout(std::array{0, 1, 1});
+    config.two_level_from_bytes = 32 << 10;
+  }
+  return config;
+}
+
+class Job {
+ public:
+  Job(Input& input, bool insider)
+      : insider_(insider),
+        cluster_({.hosts = input.pick({2, 3}),
+                  .wiring = {.delay = 200us, .datagram_bytes = detail::kMinDatagramBytes},
+                  .staging_cap_bytes = kStagingBytes}),
+        config_(take_config(input, cluster_.size())),
+        group_(cluster_.open_group(config_)) {
+    std::vector<detail::Duration> starts(cluster_.size());
+    for (int count = input.pick({1, 2, 3}); count > 0; --count) {
+      add_call(input, starts);
+      starts.back() += input.pick({0ms, 1ms, 5ms});
+    }
+  }
+
+  sim::Cluster& cluster() { return cluster_; }
+
+  void run() {
+    const auto done = [&] { return std::ranges::all_of(calls_, &sim::Collective::done); };
+    require(cluster_.scheduler().run_until(done, 10 * patience()), "every call ends");
+    for (int rank = 0; rank < cluster_.size(); ++rank)
+      cluster_.host(rank).node().close_group(group_, 5ms);
+    cluster_.scheduler().run_for(10ms);
+    for (int rank = 0; rank < cluster_.size(); ++rank) check_rank(rank);
+    if (insider_) return;
+    for (const sim::Collective& call : calls_) {
+      const bool rotated = config_.hadamard_seed && call.spec().kind == CallKind::kAllreduce &&
+                           call.outcome(0)->bounded;
+      sim::audit(call, cluster_.block_bytes(), rotated, config_.layout);
+    }
+  }
+
+ private:
+  /// An outsider's drops may each cost a probe's longest interval.
+  detail::Duration patience() const { return insider_ ? detail::Duration(30ms) : 10min; }
+
+  void add_call(Input& input, const std::vector<detail::Duration>& starts) {
+    sim::Collective& call =
+        calls_.emplace_back(take_spec(input, cluster_.size()), cluster_.size(), calls_.size());
+    detail::Delivery delivery{input.pick({Mode::kExact, Mode::kBounded, Mode::kStrict})};
+    if (delivery.mode != Mode::kExact) delivery.timeout = 2ms;
+    for (int rank = 0; rank < cluster_.size(); ++rank) {
+      cluster_.scheduler().after(starts[rank], [this, &call, rank, delivery] {
+        call.post(cluster_.host(rank), group_, rank,
+                  {.delivery = delivery, .patience = patience()});
+      });
+    }
+  }
+
+  void check_rank(int rank) {
+    sim::Host& host = cluster_.host(rank);
+    require(host.observed().closed_groups.size() == 1, "the group closes");
+    require(host.observed().peak_staged_bytes <= kStagingBytes &&
+                host.observed().peak_scratch_bytes <= kScratchBytes,
+            "memory is bounded");
+    require(host.node().scratch_bytes() + host.node().staged_bytes() == 0, "memory is returned");
+    for (const sim::Collective& call : calls_) {
+      require(call.untouched_since_done(rank), "nothing writes to a tensor after its call");
+      require(insider_ || call.outcome(rank)->error.empty(), "an outsider fails no call");
+    }
+  }
+
+  bool insider_;
+  sim::Cluster cluster_;
+  detail::GroupConfig config_;
+  detail::GroupId group_;
+  std::deque<sim::Collective> calls_;
+};
+
+}  // namespace
+
+void check(Input input) {
+  const bool insider = input.pick({false, true, true});
+  Job job(input, insider);
+  const Meddler meddler(job.cluster(), input, insider);
+  job.run();
+}
+
+}  // namespace optireduce::fuzz

@@ -119,6 +119,25 @@ class Flattener final : public YAML::EventHandler {
   std::map<YAML::anchor_t, YamlValue> anchored_;
 };
 
+/// The parser's own words do not name these, and most of them cannot be seen in an editor.
+std::string typing_accident(std::string_view text, int last_line) {
+  int number = 0;
+  for (const std::string_view whole : detail::split(text, '\n')) {
+    if (++number > last_line) break;
+    const std::string_view line = whole.substr(0, whole.find('#'));
+    const std::string subject = "; line " + std::to_string(number);
+    if (line.substr(0, line.find_first_not_of(" \t")).find('\t') != std::string_view::npos) {
+      return subject + " is indented with a tab, but YAML takes only spaces";
+    }
+    if (line.find("\xC2\xA0") != std::string_view::npos) return subject + " has a no-break space";
+    if (line.starts_with("```")) return subject + " is a Markdown fence";
+    if (detail::trim(line).find('\r') != std::string_view::npos) {
+      return subject + " ends in CR alone, and not in LF or CRLF";
+    }
+  }
+  return "";
+}
+
 }  // namespace
 
 YamlDocument parse_yaml(std::string_view text, const std::string& name) {
@@ -137,7 +156,7 @@ YamlDocument parse_yaml(std::string_view text, const std::string& name) {
     }
   } catch (const YAML::Exception& error) {
     throw Error(name + " line " + std::to_string(error.mark.line + 1) + ": " +
-                detail::printable(error.msg));
+                detail::printable(error.msg) + typing_accident(text, error.mark.line + 1));
   }
   return flattener.take();
 }

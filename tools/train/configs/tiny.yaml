@@ -12,7 +12,7 @@ model:
   rope_theta: 10000
 
 trainer:
-  learning_rate: 5e-3
+  learning_rate: 2e-3
   lr_schedule: cosine
   warmup_steps: 20
   batch_size: 8

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from trainer import Trainer
+from trainer import STEPS, Trainer
 
 
 @pytest.fixture(scope="session")
@@ -11,6 +11,18 @@ def train_program():
     if path is None:
         pytest.skip("optireduce-train is not on the PATH; ./run build installs it")
     return path
+
+
+@pytest.fixture(scope="session")
+def lone_trainer(train_program, tmp_path_factory):
+    return Trainer(train_program, tmp_path_factory.mktemp("alone"))
+
+
+@pytest.fixture(scope="session")
+def alone(lone_trainer):
+    """One rank on the CPU, which every other way to train must follow."""
+    lone_trainer.configure(save_interval=36)
+    return lone_trainer.run(STEPS, "--batch-size=8")
 
 
 @pytest.fixture

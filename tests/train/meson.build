@@ -27,3 +27,12 @@ executable(
   dependencies: [train_support_dep, sharding_dep],
   override_options: test_options,
 )
+
+# test_devices.py preloads it.
+shared_library(
+  'stand_in_gpus',
+  'stand_in_gpus.cc',
+  include_directories: sharding_include,
+  dependencies: torch_dep,
+  override_options: test_options,
+)

@@ -9,15 +9,7 @@ import sys
 import pytest
 import torch
 
-from trainer import PATIENCE_S, Trainer
-
-STEPS = "--max-steps=40"
-no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="this host has a GPU")
-
-
-@pytest.fixture(scope="module")
-def alone(train_program, tmp_path_factory):
-    return Trainer(train_program, tmp_path_factory.mktemp("alone")).run(STEPS, "--batch-size=8")
+from trainer import PATIENCE_S, STEPS
 
 
 def test_it_learns_text(alone):
@@ -54,24 +46,6 @@ def test_half_precision_stays_near_full(trainer, alone, flags):
     half = trainer.run(STEPS, "--batch-size=8", *flags.split())
     assert half.column("loss") != alone.column("loss")
     assert half.column("loss") == pytest.approx(alone.column("loss"), rel=0.05)
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="this host has no GPU")
-@pytest.mark.parametrize("backend", ["cpu", "nccl"])
-@pytest.mark.parametrize("sharding", ["zero1", "full"])
-def test_gpus_follow_the_cpu(trainer, alone, sharding, backend):
-    gpus = range(min(torch.cuda.device_count(), 2))
-    flags = [f"--gpus={','.join(map(str, gpus))}", f"--batch-size={8 // len(gpus)}"]
-    result = trainer.run(STEPS, *flags, f"--sharding={sharding}", f"--sync-backend={backend}")
-    assert result.column("loss") == pytest.approx(alone.column("loss"), rel=0.01)
-
-
-@no_gpu
-@pytest.mark.parametrize("flag", ["--target-device gpu", "--gpus 0,1", "--sync-backend nccl"])
-def test_a_missing_gpu_is_one_error(trainer, flag):
-    (line,) = trainer.run(*flag.split(), status=1).log.splitlines()
-    assert re.search(rf"error: {flag.split()[0]}.* cannot be used: .*--target-device cpu", line)
 
 
 def test_without_data_it_says_so_and_learns_what_it_generates(trainer):

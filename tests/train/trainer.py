@@ -10,6 +10,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PATIENCE_S = 300
+STEPS = "--max-steps=40"
 MODEL = {
     "hidden_size": 32,
     "num_layers": 2,

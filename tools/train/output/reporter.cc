@@ -91,7 +91,7 @@ void Reporter::report(const Metrics& metrics, bool last) {
   recent_s_ += elapsed_s;
   status_.metrics = metrics;
   status_.steps_per_s = recent_steps_ / recent_s_;
-  status_.memory_bytes = memory_bytes_();
+  if (display_ != Display::kJson) status_.memory_bytes = memory_bytes_();
   // A line has the rate since the line before. The bar's would flicker, so its past only fades.
   const double kept = display_ == Display::kBar ? std::exp(-elapsed_s / kBarRemembersS) : 0;
   recent_steps_ *= kept;

@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "config/printable.h"
 #include "config/text.h"
 #include "optireduce/error.h"
 #include "optireduce/log.h"
@@ -44,7 +45,8 @@ std::string line_of(Level level, std::string_view message, bool every_rank) {
     line += "rank " + std::to_string(log_settings.rank) + ": ";
   }
   line += level == Level::kError ? "error: " : level == Level::kWarn ? "warning: " : "";
-  return line + printable(message) + "\n";
+  // So that a name from a file can neither forge a line nor drive the terminal.
+  return line + detail::printable(message) + "\n";
 }
 
 /// In one piece, since the ranks share the stream.
@@ -88,22 +90,6 @@ SaidByAll::SaidByAll() {
 
 SaidByAll::~SaidByAll() {
   --said_by_all;
-}
-
-std::string printable(std::string_view text) {
-  std::string shown;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const auto byte = static_cast<unsigned char>(text[i]);
-    const bool utf8_control = byte == 0xC2 && i + 1 < text.size() && (text[i + 1] & 0xE0) == 0x80;
-    if (byte >= ' ' && byte != 0x7F && !utf8_control) {
-      shown += text[i];
-      continue;
-    }
-    const std::string quoted = detail::quote(text.substr(i, utf8_control ? 2 : 1));
-    shown.append(quoted, 1, quoted.size() - 2);
-    i += utf8_control ? 1 : 0;
-  }
-  return shown;
 }
 
 }  // namespace optireduce::train

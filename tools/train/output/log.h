@@ -30,7 +30,4 @@ class SaidByAll {
   SaidByAll& operator=(const SaidByAll&) = delete;
 };
 
-/// With control characters as \xNN, so that a name can neither forge a line nor drive the terminal.
-std::string printable(std::string_view text);
-
 }  // namespace optireduce::train

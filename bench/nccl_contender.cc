@@ -17,8 +17,7 @@ class NcclContender final : public Contender {
       : spared_(options.loss > 0 || Settings::from_environment().simulate),
         patience_(options.patience) {
     const std::string id = rendezvous.rank() == 0 ? cuda::make_nccl_id() : "";
-    group_ = cuda::join_nccl(rendezvous.exchange(id, patience_).front(), rendezvous.rank(),
-                             rendezvous.size());
+    group_->join(rendezvous.exchange(id, patience_).front(), rendezvous.rank(), rendezvous.size());
   }
 
   std::string description() const override {
@@ -29,10 +28,9 @@ class NcclContender final : public Contender {
   CallReport run(const Call& call, std::byte* input, std::byte* output) override {
     const cuda::Collective barrier{
         {.kind = detail::CallKind::kAllreduce, .count = 1}, byte_.get(), byte_.get()};
-    group_->start(call.has_data() ? collective_of(call, input, output) : barrier, *stream_);
+    group_->start(call.has_data() ? collective_of(call, input, output) : barrier);
     const auto deadline = std::chrono::steady_clock::now() + patience_;
-    while (!stream_->idle()) {
-      group_->check();
+    while (!group_->ready() || !group_->idle()) {
       if (std::chrono::steady_clock::now() > deadline) throw Error("NCCL timed out");
     }
     return {};
@@ -43,8 +41,8 @@ class NcclContender final : public Contender {
   std::chrono::seconds patience_;
   std::string version_ = cuda::nccl_version();
   cuda::Memory byte_ = own_gpu()->allocate(1);
-  std::unique_ptr<cuda::Stream> stream_ = own_gpu()->make_stream();
-  std::unique_ptr<cuda::NcclGroup> group_;
+  std::unique_ptr<cuda::NcclGroup> group_ =
+      cuda::make_nccl_group(own_gpu()->index(), /*blocking=*/true);
 };
 
 }  // namespace

@@ -239,7 +239,7 @@ WorkPtr Backend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& optio
 }
 
 /// As under Gloo, earlier calls are complete after a barrier even if nobody waited for them. The
-/// core's barrier covers neither their write-backs and futures, nor calls on a GPU or the fallback.
+/// core's barrier covers neither their write-backs and futures, nor calls on the fallback.
 WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
   std::vector<std::weak_ptr<Call>> earlier = membership_->calls();
   std::erase_if(earlier, [](const std::weak_ptr<Call>& entry) {
@@ -249,15 +249,16 @@ WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
   const auto timeout = options.timeout.count() > 0 ? options.timeout : options_.group_timeout;
   return start({OpType::BARRIER, "barrier", {}, {}}, options, [&](const Carrier& carrier) {
     Call& call = carrier.call();
-    carrier.add({{.kind = CallKind::kBarrier}});
+    if (GpuSide* const gpu = membership_->gpu_side()) {
+      call.add(gpu->group.post(
+          {{.kind = CallKind::kBarrier}}, [] { return true; }, timeout));
+    } else {
+      carrier.add({{.kind = CallKind::kBarrier}});
+    }
     if (FuturePtr fence = fence_fallback(options)) {
       call.set_fence(TimedFuture(std::move(fence), deadline_after(timeout)));
     }
     if (earlier.empty()) return;
-    // So that a wait for the barrier can be given up while these are still on a GPU.
-    for (const auto& entry : earlier) {
-      if (const auto other = entry.lock()) call.follow(*other);
-    }
     call.set_epilogue([earlier] {
       for (const auto& entry : earlier) {
         if (const auto other = entry.lock()) other->finish();

@@ -39,12 +39,6 @@ struct Callback {
 
 }  // namespace
 
-void Call::follow(const Call& earlier) {
-  if (earlier.gpus_.devices().empty()) return;
-  parts_.append(earlier.parts_.begin(), earlier.parts_.end());
-  followed_ += earlier.parts_.size();
-}
-
 void Call::launch(bool blocking) {
   has_follow_up_ = epilogue_ || profiler_end_ || staging_.needs_write_back();
   delegated_ = has_follow_up_ && !blocking;
@@ -68,7 +62,7 @@ bool Call::fenced() const {
 bool Call::trailing() const {
   const FuturePtr asked = future_or_null();
   if (asked) return !asked->completed();
-  return !settled_ && (has_follow_up_ || (!gpus_.devices().empty() && in_flight()));
+  return !settled_ && has_follow_up_;
 }
 
 bool Call::await(Deadline deadline) {
@@ -110,7 +104,7 @@ std::exception_ptr Call::finish() {
 /// One part's failure does not end the others' use of the buffers, so each is waited for.
 std::exception_ptr Call::collect_parts(CallReport& total) const {
   std::exception_ptr first_error;
-  for (const Work& part : c10::ArrayRef<Work>(parts_).slice(0, parts_.size() - followed_)) {
+  for (const Work& part : parts_) {
     try {
       const CallReport report = part.wait();
       total.contributions += report.contributions;

@@ -27,8 +27,6 @@ class Call : public std::enable_shared_from_this<Call> {
   Staging& staging() { return staging_; }
   Gpus& gpus() { return gpus_; }
   void add(Work part) { parts_.push_back(std::move(part)); }
-  /// Has the call also wait for the parts of `earlier` that are on a GPU, whatever comes of them.
-  void follow(const Call& earlier);
   /// Has the call also wait for the fallback's barrier, unless a part fails.
   void set_fence(TimedFuture fence) { fence_ = std::move(fence); }
   void set_epilogue(std::function<void()> epilogue) { epilogue_ = std::move(epilogue); }
@@ -81,7 +79,6 @@ class Call : public std::enable_shared_from_this<Call> {
   void follow_up() const;
 
   c10::SmallVector<Work, 1> parts_;
-  std::size_t followed_ = 0;  ///< How many of those, at the end, are other calls'.
   Staging staging_;
   Gpus gpus_;
   std::optional<TimedFuture> fence_;

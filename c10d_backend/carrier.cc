@@ -12,7 +12,7 @@ Carrier::Carrier(Call& call, Communicator& host, GpuSide* gpu, std::chrono::mill
 void Carrier::add(const gpu::Collective& part) const {
   if (gpu_ == nullptr) return call_.add(gpu::start_on_host(host_, part));
   for (const c10::Stream& stream : gpu_->device->streams()) {
-    for (const at::Tensor& buffer : staging().buffers()) record_use(buffer, stream);
+    for (const c10::Storage& buffer : staging().buffers()) record_use(buffer, stream);
   }
   // Marked only now, since staging may have queued copies.
   call_.add(gpu_->group.post(part, call_.gpus().mark(), patience_));

@@ -44,10 +44,10 @@ void Gpus::synchronize() const {
   for (const c10::Device device : devices_) current_stream(device).synchronize();
 }
 
-void record_use(const at::Tensor& tensor, const c10::Stream& stream) {
-  if (tensor.device() != stream.device()) return;
+void record_use(const c10::Storage& memory, const c10::Stream& stream) {
+  if (memory.device() != stream.device()) return;
   c10::impl::VirtualGuardImpl(stream.device_type())
-      .recordDataPtrOnStream(tensor.storage().data_ptr(), stream);
+      .recordDataPtrOnStream(memory.data_ptr(), stream);
 }
 
 }  // namespace optireduce::detail::pytorch

@@ -29,8 +29,8 @@ class Gpus {
   std::vector<c10::Device> devices_;
 };
 
-/// Tells the caching allocator that `stream` uses a tensor's memory too, which it will then not
+/// Tells the caching allocator that `stream` uses the memory too, which it will then not
 /// hand out again before that stream is done with it.
-void record_use(const at::Tensor& tensor, const c10::Stream& stream);
+void record_use(const c10::Storage& memory, const c10::Stream& stream);
 
 }  // namespace optireduce::detail::pytorch

@@ -60,8 +60,8 @@ void replace(const at::Tensor& result, const at::Tensor& total,
              const std::vector<c10::Stream>& callers_streams) {
   result.copy_(total.to(result.device()));
   for (const c10::Stream& stream : callers_streams) {
-    record_use(result._indices(), stream);
-    record_use(result._values(), stream);
+    record_use(result._indices().storage(), stream);
+    record_use(result._values().storage(), stream);
   }
 }
 

@@ -11,7 +11,8 @@ std::byte* Staging::flatten(at::TensorList tensors, Use use) {
       first.device() != home_) {
     return bytes_of(copy(tensors, use));
   }
-  return bytes_of(buffers_.emplace_back(first));
+  buffers_.push_back(first.storage());
+  return bytes_of(first);
 }
 
 at::Tensor Staging::copy(at::TensorList tensors, Use use) {
@@ -19,8 +20,8 @@ at::Tensor Staging::copy(at::TensorList tensors, Use use) {
   const at::AutoDispatchBelowADInplaceOrView unseen;
   std::int64_t length = 0;
   for (const at::Tensor& tensor : tensors) length += tensor.numel();
-  const at::Tensor& flat =
-      buffers_.emplace_back(at::empty({length}, tensors.front().options().device(home_)));
+  at::Tensor flat = at::empty({length}, tensors.front().options().device(home_));
+  buffers_.push_back(flat.storage());
 
   std::int64_t offset = 0;
   for (const at::Tensor& tensor : tensors) {

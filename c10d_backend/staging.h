@@ -16,7 +16,7 @@ class Staging {
 
   /// Where the buffers are to be, if not in host memory.
   void set_home(c10::Device home) { home_ = home; }
-  at::TensorList buffers() const { return buffers_; }
+  c10::ArrayRef<c10::Storage> buffers() const { return buffers_; }
 
   /// The elements of `tensors`, end to end in logical order. One contiguous tensor is used where
   /// it lies, if that is at home; anything else goes through a copy.
@@ -40,7 +40,8 @@ class Staging {
   };
 
   c10::Device home_ = at::kCPU;
-  c10::SmallVector<at::Tensor, 2> buffers_;
+  /// Not the tensors, which their owners may point at other memory meanwhile.
+  c10::SmallVector<c10::Storage, 2> buffers_;
   std::vector<WriteBack> write_backs_;
 };
 

@@ -8,13 +8,7 @@
 namespace optireduce::detail::pytorch {
 namespace {
 
-// Older releases of PyTorch lack these two methods.
-
-void* native_handle_of(const auto& stream) {
-  if constexpr (requires { stream.native_handle(); }) return stream.native_handle();
-  return nullptr;
-}
-
+/// Older releases of PyTorch cannot tell.
 bool captures(const auto& stream) {
   if constexpr (requires { stream.is_capturing(); }) return stream.is_capturing();
   return false;
@@ -41,7 +35,6 @@ class TorchStream final : public cuda::Stream {
 
   bool idle() override { return stream_.query(); }
   void synchronize() override { stream_.synchronize(); }
-  void* handle() override { return native_handle_of(stream_); }
 
  private:
   void copy(const at::Tensor& to, const at::Tensor& from) const {

@@ -21,6 +21,7 @@ class TorchDevice final : public cuda::Device {
   /// Those that have been made. A group makes all of its own as it starts.
   const std::vector<c10::Stream>& streams() const { return streams_; }
 
+  int index() const override { return static_cast<unsigned char>(device_.index()); }
   void bind() override;
   std::unique_ptr<cuda::Stream> make_stream() override;
   cuda::Memory allocate_pinned(std::size_t bytes) override;

@@ -18,9 +18,6 @@ class Stream {
 
   virtual bool idle() = 0;
   virtual void synchronize() = 0;
-
-  /// The cudaStream_t, or null if there is none to give.
-  virtual void* handle() = 0;
 };
 
 using Memory = std::shared_ptr<std::byte>;
@@ -30,8 +27,11 @@ class Device {
  public:
   virtual ~Device() = default;
 
-  /// Makes this the calling thread's GPU. A thread does so before it uses the device, its streams
-  /// or NCCL.
+  /// Within CUDA_VISIBLE_DEVICES.
+  virtual int index() const = 0;
+
+  /// Makes this the calling thread's GPU. A thread does so before it uses the device or its
+  /// streams.
   virtual void bind() = 0;
 
   virtual std::unique_ptr<Stream> make_stream() = 0;

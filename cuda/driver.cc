@@ -47,7 +47,7 @@ CUdeviceptr address_of(const std::byte* pointer) {
   return reinterpret_cast<CUdeviceptr>(pointer);
 }
 
-class DriverStream final : public Stream {
+class DriverStream final : public NativeStream {
  public:
   DriverStream() {
     check(driver().create_stream(&stream_, CU_STREAM_NON_BLOCKING), "cannot make a CUDA stream");
@@ -81,11 +81,13 @@ class DriverStream final : public Stream {
 /// Uses the primary context, which NCCL's runtime uses too, and like a runtime never releases it.
 class Context final : public DriverDevice {
  public:
-  explicit Context(int index) {
+  explicit Context(int index) : index_(index) {
     CUdevice device = 0;
     check(driver().device(&device, index), "cannot open the GPU");
     check(driver().retain(&context_, device), "cannot open the GPU");
   }
+
+  int index() const override { return index_; }
 
   void bind() override { check(driver().bind(context_), "cannot select the GPU"); }
 
@@ -105,6 +107,7 @@ class Context final : public DriverDevice {
   }
 
  private:
+  int index_;
   CUcontext context_ = nullptr;
 };
 
@@ -123,6 +126,11 @@ std::unique_ptr<DriverDevice> open_device(int index) {
     throw Error("no GPU " + std::to_string(index) + ": this process sees " + std::to_string(count));
   }
   return std::make_unique<Context>(index);
+}
+
+std::unique_ptr<NativeStream> make_native_stream(int gpu) {
+  open_device(gpu)->bind();
+  return std::make_unique<DriverStream>();
 }
 
 }  // namespace optireduce::detail::cuda

@@ -4,10 +4,16 @@
 
 #include "cuda/device.h"
 
-// GPUs for programs that have no PyTorch. This talks to the driver, of which a host has only one,
+// GPUs without PyTorch. This talks to the driver, of which a host has only one,
 // so it cannot bring a second CUDA runtime into a process.
 
 namespace optireduce::detail::cuda {
+
+class NativeStream : public Stream {
+ public:
+  /// The cudaStream_t.
+  virtual void* handle() = 0;
+};
 
 class DriverDevice : public Device {
  public:
@@ -19,5 +25,8 @@ int count_devices();
 
 /// `index` counts within CUDA_VISIBLE_DEVICES.
 std::unique_ptr<DriverDevice> open_device(int index);
+
+/// A stream that is nobody else's, unlike those of PyTorch's pool. Binds the thread to the GPU.
+std::unique_ptr<NativeStream> make_native_stream(int gpu);
 
 }  // namespace optireduce::detail::cuda

@@ -4,12 +4,13 @@
 
 #include <optional>
 
+#include "cuda/driver.h"
 #include "cuda/library.h"
 
 namespace optireduce::detail::cuda {
 namespace {
 
-/// The functions and enumerators used here have not changed since NCCL 2.13, so the library need
+/// The functions and enumerators used here have not changed since NCCL 2.14, so the library need
 /// not be the release whose header this was compiled with.
 struct Nccl {
   Library library{"libnccl.so.2", "no NCCL: install it, or add its folder to LD_LIBRARY_PATH"};
@@ -17,7 +18,7 @@ struct Nccl {
   decltype(&ncclGetErrorString) error_text = OPTIREDUCE_FIND(library, ncclGetErrorString);
   decltype(&ncclGetLastError) last_warning = OPTIREDUCE_FIND(library, ncclGetLastError);
   decltype(&ncclGetUniqueId) make_id = OPTIREDUCE_FIND(library, ncclGetUniqueId);
-  decltype(&ncclCommInitRank) join = OPTIREDUCE_FIND(library, ncclCommInitRank);
+  decltype(&ncclCommInitRankConfig) join = OPTIREDUCE_FIND(library, ncclCommInitRankConfig);
   decltype(&ncclCommAbort) abort = OPTIREDUCE_FIND(library, ncclCommAbort);
   decltype(&ncclCommGetAsyncError) state = OPTIREDUCE_FIND(library, ncclCommGetAsyncError);
   decltype(&ncclAllReduce) allreduce = OPTIREDUCE_FIND(library, ncclAllReduce);
@@ -32,7 +33,7 @@ const Nccl& nccl() {
 }
 
 void require(ncclResult_t result) {
-  if (result == ncclSuccess) return;
+  if (result == ncclSuccess || result == ncclInProgress) return;
   const std::string warning = nccl().last_warning(nullptr);
   throw Error(std::string("NCCL failed: ") + nccl().error_text(result) +
               (warning.empty() ? "" : ". " + warning));
@@ -69,24 +70,35 @@ std::optional<ncclRedOp_t> nccl_op(ReduceOp op) {
 
 class Member final : public NcclGroup {
  public:
-  Member(const ncclUniqueId& id, int rank, int size) {
-    require(nccl().join(&communicator_, size, id, rank));
-  }
+  Member(int gpu, bool blocking) : blocking_(blocking), stream_(make_native_stream(gpu)) {}
   /// ncclCommDestroy would wait for ranks that may be dead.
-  ~Member() override { nccl().abort(communicator_); }
+  ~Member() override {
+    if (communicator_ != nullptr) nccl().abort(communicator_);
+  }
   Member(const Member&) = delete;
   Member& operator=(const Member&) = delete;
 
-  void start(const Collective& call, Stream& stream) override {
-    auto* const queue = static_cast<cudaStream_t>(stream.handle());
-    require(call.spec.reduces() ? reduce(call, queue) : move(call, queue));
+  void join(const std::string& id, int rank, int size) override {
+    ncclUniqueId bytes{};
+    id.copy(bytes.internal, sizeof(bytes.internal));
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = blocking_ ? 1 : 0;
+    require(nccl().join(&communicator_, size, bytes, rank, &config));
   }
 
-  void check() override {
+  void start(const Collective& call) override {
+    auto* const stream = static_cast<cudaStream_t>(stream_->handle());
+    require(call.spec.reduces() ? reduce(call, stream) : move(call, stream));
+  }
+
+  bool ready() override {
     ncclResult_t state = ncclSuccess;
     require(nccl().state(communicator_, &state));
     require(state);
+    return state == ncclSuccess;
   }
+
+  bool idle() override { return stream_->idle(); }
 
  private:
   ncclResult_t reduce(const Collective& call, cudaStream_t stream) {
@@ -106,6 +118,8 @@ class Member final : public NcclGroup {
                             communicator_, stream);
   }
 
+  bool blocking_;
+  std::unique_ptr<NativeStream> stream_;
   ncclComm_t communicator_ = nullptr;
 };
 
@@ -123,15 +137,15 @@ std::string nccl_version() {
 }
 
 std::string make_nccl_id() {
+  static_assert(sizeof(ncclUniqueId) == kNcclIdBytes);
   ncclUniqueId id{};
   require(nccl().make_id(&id));
   return {id.internal, sizeof(id.internal)};
 }
 
-std::unique_ptr<NcclGroup> join_nccl(const std::string& id, int rank, int size) {
-  ncclUniqueId bytes{};
-  id.copy(bytes.internal, sizeof(bytes.internal));
-  return std::make_unique<Member>(bytes, rank, size);
+std::unique_ptr<NcclGroup> make_nccl_group(int gpu, bool blocking) {
+  nccl();  // So that its absence is known before any rank joins.
+  return std::make_unique<Member>(gpu, blocking);
 }
 
 }  // namespace optireduce::detail::cuda

@@ -19,4 +19,8 @@ std::unique_ptr<DriverDevice> open_device(int /*index*/) {
   throw Error(kLeftOut);
 }
 
+std::unique_ptr<NativeStream> make_native_stream(int /*gpu*/) {
+  throw Error(kLeftOut);
+}
+
 }  // namespace optireduce::detail::cuda

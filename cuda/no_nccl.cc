@@ -23,7 +23,7 @@ std::string make_nccl_id() {
   throw Error(kLeftOut);
 }
 
-std::unique_ptr<NcclGroup> join_nccl(const std::string& /*id*/, int /*rank*/, int /*size*/) {
+std::unique_ptr<NcclGroup> make_nccl_group(int /*gpu*/, bool /*blocking*/) {
   throw Error(kLeftOut);
 }
 

@@ -2,13 +2,10 @@
 
 #include <algorithm>
 
-#include "core/runtime/tally.h"
-
 namespace optireduce::detail::gpu {
 
 std::shared_ptr<Announcement> Announcement::post(Communicator& group, const CallSpec& spec,
                                                  bool hasty) {
-  const PartScope uncounted;
   auto announcement = std::make_shared<Announcement>(group, spec, hasty);
   announcement->work().on_done([announcement] {});
   return announcement;
@@ -16,14 +13,21 @@ std::shared_ptr<Announcement> Announcement::post(Communicator& group, const Call
 
 Announcement::Announcement(Communicator& group, const CallSpec& spec, bool hasty)
     : entries_(group.size(), {spec.count, spec.root, spec.kind, spec.type, spec.op, hasty}),
-      work_(group.all_gather(&entries_[group.rank()], entries_.data(), sizeof(Entry),
-                             DataType::kUInt8)) {}
+      work_(start(group)) {}
+
+Work Announcement::start(Communicator& group) {
+  const PartScope uncounted(outcome_);
+  // The group's own barrier covers the calls on the CPU.
+  if (entries_.front().kind == CallKind::kBarrier) return group.barrier();
+  return group.all_gather(&entries_[group.rank()], entries_.data(), sizeof(Entry),
+                          DataType::kUInt8);
+}
 
 std::string Announcement::objection() const {
   try {
     work_.wait();
   } catch (const Error& error) {
-    return std::string("announcing that it is on a GPU, the ") + error.what();
+    return std::string("before it reached the GPUs, the ") + error.what();
   }
   const CallSpec first = entries_.front().spec();
   const auto other = std::ranges::find_if(entries_, [&](auto& it) { return it.spec() != first; });
@@ -36,9 +40,12 @@ std::string Announcement::objection() const {
          std::to_string(other - entries_.begin()) + " made " + describe(other->spec());
 }
 
-bool Announcement::any_hasty() const {
+bool Announcement::stops_all_alike() const {
   work_.wait_for(std::chrono::nanoseconds::max());
-  return std::ranges::any_of(entries_, &Entry::hasty);
+  // A rank that was too late for this one may still find the announcements complete.
+  const Events::Finished outcome = outcome_->total();
+  return (outcome.error.empty() || outcome.disputed) &&
+         std::ranges::none_of(entries_, &Entry::hasty);
 }
 
 }  // namespace optireduce::detail::gpu

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/protocol/call_spec.h"
+#include "core/runtime/tally.h"
 #include "optireduce/communicator.h"
 
 namespace optireduce::detail::gpu {
@@ -24,8 +25,8 @@ class Announcement {
 
   /// Why the call cannot be made; empty if it can.
   std::string objection() const;
-  /// Whether any rank may have sent chunks regardless.
-  bool any_hasty() const;
+  /// Whether every rank has the objection too, and none has sent chunks regardless.
+  bool stops_all_alike() const;
 
   /// Use post, which keeps this alive for as long as the engine writes to it.
   Announcement(Communicator& group, const CallSpec& spec, bool hasty);
@@ -44,7 +45,10 @@ class Announcement {
   };
   static_assert(sizeof(Entry) == 16, "it travels, so it may have no padding");
 
+  Work start(Communicator& group);
+
   std::vector<Entry> entries_;
+  std::shared_ptr<Tally> outcome_ = std::make_shared<Tally>();
   Work work_;
 };
 

@@ -34,7 +34,7 @@ GpuGroup::GpuGroup(Communicator& group, Rendezvous& rendezvous,
       step();
     });
   };
-  NcclChoice nccl = choose_nccl(rendezvous, *channel_, options, *device_, on_device);
+  NcclChoice nccl = choose_nccl(*channel_, options, device_->index(), on_device);
   nccl_reach_ = nccl.reach;
   on_device(
       [&] { runner_ = std::make_unique<Runner>(*device_, *channel_, pool, std::move(nccl.team)); });

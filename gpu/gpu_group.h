@@ -25,7 +25,7 @@ class GpuGroup {
   GpuGroup(const GpuGroup&) = delete;
   GpuGroup& operator=(const GpuGroup&) = delete;
 
-  /// As Communicator's calls, other than its barrier. The buffers are left alone until `ready` is
+  /// As Communicator's calls. The buffers are left alone until `ready` is
   /// true, and once the Work is done the result is there for any stream to read.
   Work post(const Collective& call, std::function<bool()> ready,
             std::chrono::milliseconds patience);

@@ -3,17 +3,18 @@
 #include <algorithm>
 #include <numeric>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "core/runtime/hosts.h"
+#include "core/runtime/tally.h"
 #include "optireduce/log.h"
 
 namespace optireduce::detail::gpu {
 namespace {
 
 using Reach = NcclReach;
-using std::chrono::milliseconds;
+
+constexpr std::size_t kLongestFailure = 500;
 
 Reach reach_of(NcclUse use, const Communicator& group) {
   if (use != NcclUse::kLocal) return use == NcclUse::kAll ? Reach::kGroup : Reach::kNone;
@@ -30,8 +31,21 @@ std::vector<int> members_of(Reach reach, const Communicator& group) {
   return all;
 }
 
-void require_same(NcclUse use, Rendezvous& rendezvous, milliseconds timeout) {
-  const auto uses = rendezvous.exchange(std::to_string(static_cast<int>(use)), timeout);
+/// Every rank's bytes, cut or padded with zeros to `length`. Unlike a rendezvous, the group notices
+/// at once if a rank dies.
+std::vector<std::string> exchange(Communicator& group, std::string mine, std::size_t length) {
+  const PartScope uncounted;
+  mine.resize(length);
+  std::string joined(length * group.size(), '\0');
+  group.all_gather(mine.data(), joined.data(), length, DataType::kUInt8).wait();
+  std::vector<std::string> all(group.size());
+  for (std::size_t rank = 0; rank < all.size(); ++rank)
+    all[rank] = joined.substr(rank * length, length);
+  return all;
+}
+
+void require_same(NcclUse use, Communicator& group) {
+  const auto uses = exchange(group, {static_cast<char>(use)}, 1);
   const auto other = std::ranges::find_if(uses, [&](const auto& it) { return it != uses[0]; });
   if (other == uses.end()) return;
   throw Error("ranks 0 and " + std::to_string(other - uses.begin()) +
@@ -39,16 +53,17 @@ void require_same(NcclUse use, Rendezvous& rendezvous, milliseconds timeout) {
 }
 
 /// Runs `step` here. Returns the first rank's failure, which is the same on all, or nothing.
-std::string try_together(Rendezvous& rendezvous, milliseconds timeout,
-                         const std::function<void()>& step) {
+std::string try_together(Communicator& group, const std::function<void()>& step) {
   std::string mine;
   try {
     step();
+  } catch (const NcclFailedElsewhere&) {
+    // That rank has the reason.
   } catch (const std::exception& error) {
-    mine = "rank " + std::to_string(rendezvous.rank()) + ": " + error.what();
+    mine = "rank " + std::to_string(group.rank()) + ": " + error.what();
   }
-  for (std::string& failure : rendezvous.exchange(mine.substr(0, 1000), timeout)) {
-    if (!failure.empty()) return std::move(failure);
+  for (const std::string& failure : exchange(group, mine, kLongestFailure)) {
+    if (failure.front() != '\0') return failure.substr(0, failure.find('\0'));
   }
   return {};
 }
@@ -64,35 +79,29 @@ void do_without(NcclUse use, int rank, const std::string& failure) {
 
 }  // namespace
 
-NcclChoice choose_nccl(Rendezvous& rendezvous, Channel& channel,
-                       const Communicator::Options& options, cuda::Device& device,
+NcclChoice choose_nccl(Channel& channel, const Communicator::Options& options, int gpu,
                        const OnDevice& on_device) {
-  const Communicator& group = channel.communicator();
-  const milliseconds timeout = options.group_timeout;
-  require_same(options.settings.nccl, rendezvous, timeout);
+  Communicator& group = channel.communicator();
+  require_same(options.settings.nccl, group);
   const Reach reach = reach_of(options.settings.nccl, group);
   if (reach == Reach::kNone) return {};
   const std::vector<int> members = members_of(reach, group);
   const int seat = static_cast<int>(std::ranges::find(members, group.rank()) - members.begin());
   const auto attempt = [&](const std::function<void()>& step) {
-    return try_together(rendezvous, timeout, [&] { on_device(step); });
+    return try_together(group, [&] { on_device(step); });
   };
 
-  // Joining blocks until every member has, so none may try unless all can.
   std::string id;
+  std::unique_ptr<NcclTeam> team;
   std::string failure = attempt([&] {
-    cuda::nccl_version();
-    if (device.make_stream()->handle() == nullptr)
-      throw Error("this PyTorch is too old to lend its streams");
+    team =
+        std::make_unique<NcclTeam>(channel, reach, cuda::make_nccl_group(gpu, /*blocking=*/false));
     if (seat == 0) id = cuda::make_nccl_id();
   });
-  std::unique_ptr<NcclTeam> team;
   if (failure.empty()) {
-    id = rendezvous.exchange(id, timeout)[members.front()];
-    failure = attempt([&] {
-      auto joined = cuda::join_nccl(id, seat, static_cast<int>(members.size()));
-      team = std::make_unique<NcclTeam>(channel, reach, device.make_stream(), std::move(joined));
-    });
+    id = exchange(group, id, cuda::kNcclIdBytes)[members.front()];
+    failure = attempt(
+        [&] { team->join(id, seat, static_cast<int>(members.size()), options.group_timeout); });
   }
   if (failure.empty()) return {reach, std::move(team)};
   on_device([&] { team.reset(); });

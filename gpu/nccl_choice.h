@@ -17,8 +17,7 @@ using OnDevice = std::function<void(const std::function<void()>&)>;
 
 /// Has all ranks join NCCL as OPTIREDUCE_NCCL asks, or none of them. If one cannot, they warn or
 /// throw with its reason.
-NcclChoice choose_nccl(Rendezvous& rendezvous, Channel& channel,
-                       const Communicator::Options& options, cuda::Device& device,
+NcclChoice choose_nccl(Channel& channel, const Communicator::Options& options, int gpu,
                        const OnDevice& on_device);
 
 /// How calls travel, such as "by NCCL alone".

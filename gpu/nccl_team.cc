@@ -13,9 +13,17 @@ constexpr std::chrono::milliseconds kRollCallPeriod{100};
 
 }  // namespace
 
-NcclTeam::NcclTeam(Channel& channel, NcclReach reach, std::unique_ptr<cuda::Stream> stream,
-                   std::unique_ptr<cuda::NcclGroup> group)
-    : channel_(channel), reach_(reach), stream_(std::move(stream)), group_(std::move(group)) {}
+NcclTeam::NcclTeam(Channel& channel, NcclReach reach, std::unique_ptr<cuda::NcclGroup> group)
+    : channel_(channel), reach_(reach), group_(std::move(group)) {}
+
+void NcclTeam::join(const std::string& id, int rank, int size, std::chrono::milliseconds patience) {
+  bool asked = false;
+  const auto step = [&] {
+    if (!std::exchange(asked, true)) group_->join(id, rank, size);
+    return group_->ready();
+  };
+  advance(step, patience);
+}
 
 void NcclTeam::meet(const CallSpec& spec) {
   // A rank with a timeout has not waited for the announcements. Its call is an allreduce.
@@ -27,17 +35,30 @@ void NcclTeam::meet(const CallSpec& spec) {
 
 void NcclTeam::run(std::initializer_list<cuda::Collective> calls,
                    std::chrono::milliseconds patience) {
-  for (const cuda::Collective& call : calls) {
-    if (call.spec.count > 0) group_->start(call, *stream_);
-  }
-  const auto ended = [&] {
-    group_->check();
-    return stream_->idle();
+  const cuda::Collective* next = calls.begin();
+  const auto step = [&] {
+    for (; group_->ready(); ++next) {
+      if (next == calls.end()) return group_->idle();
+      if (next->spec.count > 0) group_->start(*next);
+    }
+    return false;
   };
-  for (std::chrono::milliseconds waited{0}; waited < patience;) {
-    const std::uint64_t busy = channel_.poll(ended, kRollCallPeriod) ? 0 : 1;
-    if (reduce({busy}, ReduceOp::kMax).front() == 0) return;
-    waited += kRollCallPeriod;
+  advance(step, patience);
+}
+
+/// Repeats `step` until it is true on every rank, or throws on every rank.
+void NcclTeam::advance(const std::function<bool()>& step, std::chrono::milliseconds patience) {
+  for (std::chrono::milliseconds waited{0}; waited < patience; waited += kRollCallPeriod) {
+    bool done = false;
+    try {
+      done = channel_.poll(step, kRollCallPeriod);
+    } catch (const Error&) {
+      reduce({0, 1}, ReduceOp::kMax);
+      throw;
+    }
+    const auto [busy, failed] = reduce({done ? 0U : 1U, 0}, ReduceOp::kMax);
+    if (failed != 0) throw NcclFailedElsewhere("NCCL failed on another rank, whose error says why");
+    if (busy == 0) return;
   }
   throw overdue("NCCL", patience);
 }

@@ -3,22 +3,15 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/protocol/levels.h"
+
 namespace optireduce::detail::gpu {
-namespace {
-
-/// Below this the extra steps take longer than the bytes that they save.
-constexpr std::size_t kTwoLevelsFromBytes = 256 << 10;
-
-}  // namespace
 
 Route route_of(const CallSpec& spec, NcclReach reach) {
+  if (spec.kind == CallKind::kBarrier) return Route::kBarrier;
   if (reach == NcclReach::kNone || !cuda::nccl_supports(spec)) return Route::kStaged;
   if (reach == NcclReach::kGroup) return Route::kNccl;
-  // A host's float16 sum could overflow where the average does not.
-  const bool gains = spec.kind == CallKind::kAllreduce &&
-                     spec.count * size_of(spec.type) >= kTwoLevelsFromBytes &&
-                     !(spec.type == DataType::kFloat16 && spec.op == ReduceOp::kAverage);
-  return gains ? Route::kTwoLevel : Route::kStaged;
+  return suits_two_levels(spec) ? Route::kTwoLevel : Route::kStaged;
 }
 
 Duration timeout_of_chunk(Duration timeout, std::size_t index, std::size_t chunks) {
@@ -53,7 +46,7 @@ std::string Runner::await_agreement(const Job& job) const {
   const Announcement& announcement = *job.announcement;
   while (!announcement.work().wait_for(std::chrono::milliseconds(100))) channel_.check();
   std::string objection = announcement.objection();
-  if (!objection.empty() && announcement.any_hasty()) throw Error(objection);
+  if (!objection.empty() && !announcement.stops_all_alike()) throw Error(objection);
   return objection;
 }
 
@@ -63,6 +56,10 @@ void Runner::carry(const Job& job, Tally& tally) {
     return stage(job, job.call, [&](const auto& chunk) { return start_on_host(group, chunk); });
   }
   stager_.drain();
+  if (job.route == Route::kBarrier) {
+    group.barrier().wait();
+    return;
+  }
   nccl_->meet(job.call.spec);
   if (job.route == Route::kTwoLevel) return run_two_levels(job, tally);
   nccl_->run({job.call}, job.patience);
@@ -87,15 +84,15 @@ void Runner::give_up(const std::string& cause) {
 }
 
 void Runner::finish(const Job& job, Events::Finished outcome) {
+  outcome.error = channel_.failure();  // The first cause, which a chunk's error may not be.
   // If nothing was dropped then every rank has announced the call, and the wait is short.
-  const bool complete = channel_.failure().empty() && outcome.report.dropped == 0;
+  const bool complete = outcome.error.empty() && outcome.report.dropped == 0;
   if (job.hasty() && (complete || job.announcement->work().done())) {
     if (std::string objection = job.announcement->objection(); !objection.empty()) {
       channel_.fail(objection);
       outcome.error = std::move(objection);
     }
   }
-  if (outcome.error.empty()) outcome.error = channel_.failure();
   job.completion->report(outcome);
 }
 

@@ -16,6 +16,7 @@ enum class Route : std::uint8_t {
   kStaged,    ///< Through host memory.
   kNccl,      ///< By NCCL alone.
   kTwoLevel,  ///< By NCCL inside each host, and staged between them.
+  kBarrier,   ///< On the channel, behind the earlier calls.
 };
 
 /// Depends only on what ranks must agree on.

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <deque>
+#include <exception>
 #include <functional>
 #include <future>
 #include <mutex>
@@ -18,14 +19,25 @@ class TaskQueue {
   explicit TaskQueue(const char* name)
       : thread_(start_quiet_thread(name, [this](const std::stop_token& stop) { serve(stop); })) {}
 
-  /// The future holds what the task throws.
   std::future<void> push(std::function<void()> task) {
     const std::lock_guard lock(mutex_);
     changed_.notify_one();
     return tasks_.emplace_back(std::move(task)).get_future();
   }
 
-  void run(std::function<void()> task) { push(std::move(task)).get(); }
+  /// Throws what the task throws. A future would share the exception between the threads, by a
+  /// count that ThreadSanitizer cannot see.
+  void run(const std::function<void()>& task) {
+    std::exception_ptr failure;
+    push([&] {
+      try {
+        task();
+      } catch (...) {
+        failure = std::current_exception();
+      }
+    }).wait();
+    if (failure) std::rethrow_exception(failure);
+  }
 
  private:
   void serve(const std::stop_token& stop) {

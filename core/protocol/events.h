@@ -30,6 +30,7 @@ struct Events {
     /// Takes in another part of the same call.
     void add(const Finished& part) {
       bounded |= part.bounded;
+      disputed |= part.disputed;
       two_level |= part.two_level;
       report.contributions += part.report.contributions;
       report.dropped += part.report.dropped;

@@ -28,7 +28,11 @@ void Completion::report(const Events::Finished& part) {
   total_.add(part);
   if (++reports_ < terms_.lanes) return;
 
-  if (total_.error.empty()) conclude();
+  if (terms_.whole) {
+    terms_.whole->add(total_);
+  } else if (total_.error.empty()) {
+    conclude();
+  }
   if (terms_.ended) ++*terms_.ended;
   done_.store(true, std::memory_order_release);
   std::vector<std::function<void()>> callbacks = std::move(callbacks_);
@@ -38,7 +42,6 @@ void Completion::report(const Events::Finished& part) {
 }
 
 void Completion::conclude() {
-  if (terms_.whole) return terms_.whole->add(total_);
   const CallReport& report = total_.report;
   ledger().count_call(total_, Clock::now() - created_);
   if (terms_.strict && total_.bounded) total_.error = terms_.strict->judge(report);

@@ -185,7 +185,7 @@ TEST_F(SeveralHosts, SkipALateHostAndRescaleByItsRanks) {
   const auto errors = run(5, NcclUse::kLocal, [&](GpuRank& self) {
     float* const data = self.upload(Values(kCount, self.rank == 4 ? 100 : 1));
     if (self.rank == 4) others_done.wait();
-    const CallReport report = (BoundedScope(50ms), self.allreduce(data, kCount)).wait();
+    const CallReport report = self.allreduce_in(BoundedScope(50ms), data, kCount).wait();
     if (self.rank != 4) others_done.count_down();
     EXPECT_EQ(report.dropped, kCount);
     EXPECT_TRUE(self.download(data, kCount) == Values(kCount, 5));

@@ -38,13 +38,13 @@ class GpuRank {
                                       const std::function<void(GpuRank&)>& body) {
     ThreadJob second_meeting(ranks);
     std::vector<Communicator::Options> options(ranks);
-    const auto configure = [&](int rank, Communicator::Options& chosen) {
-      if (setup.configure) setup.configure(rank, chosen);
-      options[rank] = chosen;
+    const auto configure = [&](int each, Communicator::Options& chosen) {
+      if (setup.configure) setup.configure(each, chosen);
+      options[each] = chosen;
     };
-    return ThreadJob::run(ranks, configure, [&](Communicator& host) {
-      const int rank = host.rank();
-      GpuRank self(host, *second_meeting.rendezvous(rank), options[rank], setup);
+    return ThreadJob::run(ranks, configure, [&](Communicator& joined) {
+      const int own = joined.rank();
+      GpuRank self(joined, *second_meeting.rendezvous(own), options[own], setup);
       body(self);
     });
   }
@@ -72,6 +72,12 @@ class GpuRank {
 
   Work allreduce(float* data, std::size_t count, ReduceOp op = ReduceOp::kSum) {
     return post({CallKind::kAllreduce, DataType::kFloat32, op, 0, count}, data, data);
+  }
+
+  /// The scope ends once the call is made.
+  template <class Scope>
+  Work allreduce_in(const Scope& /*scope*/, float* data, std::size_t count) {
+    return allreduce(data, count);
   }
 
   /// Queues every collective, in place and not, before it waits for any.

@@ -8,9 +8,10 @@ test(
   'gpu staging',
   executable(
     'staging_test',
+    'nccl_team_test.cc',
     'staging_test.cc',
     dependencies: [test_deps, gpu_dep, late_stream_dep],
-    override_options: test_options,
+    override_options: test_options + ['unity=on'],
   ),
   suite: ['address', 'thread'],
   timeout: 300,
@@ -24,4 +25,11 @@ cuda_test = executable(
   override_options: test_options,
 )
 test('cuda', cuda_test, env: {'NCCL_SOCKET_IFNAME': 'lo'}, suite: 'gpu', timeout: 600)
-test('cuda on stand-ins', cuda_test, env: {'LD_LIBRARY_PATH': fakes_folder}, depends: fakes, timeout: 300)
+test(
+  'cuda on stand-ins',
+  cuda_test,
+  env: {'LD_LIBRARY_PATH': fakes_folder},
+  depends: fakes,
+  suite: 'thread',
+  timeout: 300,
+)

@@ -32,6 +32,7 @@ struct Gate {
 
 class Copier final : public cuda::DriverDevice {
  public:
+  int index() const override { return 0; }
   void bind() override {}
   std::unique_ptr<cuda::Stream> make_stream() override { return std::make_unique<Queue>(*this); }
 
@@ -63,7 +64,6 @@ class Copier final : public cuda::DriverDevice {
     }
     bool idle() override { return late_.idle(); }
     void synchronize() override { late_.synchronize(); }
-    void* handle() override { return nullptr; }
 
    private:
     void copy(Gate& gate, std::byte* to, const std::byte* from, std::size_t bytes) {
@@ -189,7 +189,7 @@ TEST_F(Staging, ACallCountsOnceWithTheScopeThatItWasMadeIn) {
   expect_success(2, [](GpuRank& self, Copier& copier) {
     float* const data = self.upload(Values(5 * kChunk));
     copier.out.shut_after(0);
-    const Work work = (BoundedScope(), self.allreduce(data, 5 * kChunk));
+    const Work work = self.allreduce_in(BoundedScope(), data, 5 * kChunk);
     copier.out.open();
     EXPECT_EQ(work.wait().contributions, 2 * 5 * kChunk);
     self.allreduce(data, 5 * kChunk).wait();
@@ -206,10 +206,10 @@ TEST_F(Staging, ATimeoutSkipsALateRankWhichThenGetsTheSameBitsOrRefusesThem) {
       float* const data = self.upload(Values(kCount, self.rank == 2 ? 100 : 1));
       if (self.rank == 2) others_done.wait();
       if (self.rank == 2 && refuses) {
-        EXPECT_THAT([&] { (ExactScope(), self.allreduce(data, kCount)).wait(); },
+        EXPECT_THAT([&] { self.allreduce_in(ExactScope(), data, kCount).wait(); },
                     ThrowsMessage<Error>(HasSubstr("asked for an exact result")));
       } else {
-        EXPECT_GE((BoundedScope(20ms), self.allreduce(data, kCount)).wait().dropped, kCount);
+        EXPECT_GE(self.allreduce_in(BoundedScope(20ms), data, kCount).wait().dropped, kCount);
       }
       if (self.rank != 2) others_done.count_down();
       EXPECT_TRUE(self.download(data, kCount) == Values(kCount, 3));
@@ -244,7 +244,7 @@ TEST_F(Staging, UnderATimeoutSuchCallsFailAndSoDoesEveryLaterOne) {
   expect_success(2, [](GpuRank& self, Copier&) {
     const std::size_t count = (2 + self.rank) * kChunk;
     float* const data = self.upload(Values(count));
-    EXPECT_THAT([&] { (BoundedScope(1h), self.allreduce(data, count)).wait(); },
+    EXPECT_THAT([&] { self.allreduce_in(BoundedScope(1h), data, count).wait(); },
                 ThrowsMessage<Error>(HasSubstr("disagree")));
     EXPECT_THROW(self.allreduce(data, kChunk).wait(), Error);
   });
@@ -285,33 +285,38 @@ TEST_F(Staging, AGpuThatNeverGetsToTheCallTimesOutOrIsAborted) {
   }
 }
 
-/// A kernel that waits for ever, as NCCL's do for a rank that is gone.
-struct StuckKernel final : cuda::NcclGroup {
-  void start(const Collective& /*call*/, cuda::Stream& stream) override {
-    stream.copy_to_host(nullptr, flip(nullptr), 0);
-  }
-  void check() override {}
-};
+TEST_F(Staging, ARankThatTimesOutFailsTheOneThatWasLateAtOnce) {
+  std::latch timed_out(1);
+  std::latch failed(1);
+  expect_success(2, [&](GpuRank& self, Copier&) {
+    if (self.rank == 0) self.host.set_group_timeout(20ms);
+    if (self.rank == 1) timed_out.wait();
+    const Work work = self.allreduce(self.upload(Values(4)), 4);
+    EXPECT_THAT([&] { work.wait(); },
+                ThrowsMessage<Error>(self.rank == 0 ? HasSubstr("timed out")
+                                                    : HasSubstr("rank 0 has left")));
+    if (self.rank == 0) timed_out.count_down();
+    self.rank == 0 ? failed.wait() : failed.count_down();
+  });
+}
 
-TEST(NcclTeam, NoticesARankThatLeavesInMidCallAndGivesUpOnOneThatIsStuck) {
-  const CapturedLog log;
-  for (const bool leaves : {true, false}) {
-    ThreadJob meeting(2);
-    const auto errors = ThreadJob::run(2, {}, [&](Communicator& host) {
-      Channel channel(*meeting.rendezvous(host.rank()), ThreadJob::options(host.rank()));
-      Copier gpu;
-      if (host.rank() == 0) gpu.out.shut_after(0);
-      NcclTeam team(channel, NcclReach::kGroup, gpu.make_stream(), std::make_unique<StuckKernel>());
-      const CallSpec spec{.kind = CallKind::kAllreduce, .count = 1};
-      team.meet(spec);
-      if (host.rank() == 0 || !leaves) team.run({{spec}}, leaves ? 1h : 150ms);
-    });
-    if (leaves) {
-      EXPECT_THAT(errors, ElementsAre(HasSubstr("rank 1"), ""));
-    } else {
-      EXPECT_THAT(errors, Each("NCCL did not finish within 150 ms"));
+TEST_F(Staging, ABarrierWaitsForEveryRanksEarlierCalls) {
+  std::latch looked(1);
+  expect_success(2, [&](GpuRank& self, Copier& copier) {
+    float* const data = self.upload(Values(4));
+    if (self.rank == 1) copier.back.shut_after(0);
+    const Work work = self.allreduce(data, 4);
+    const Work barrier = self.post({.kind = CallKind::kBarrier}, nullptr, nullptr);
+    if (self.rank == 0) {
+      work.wait();
+      EXPECT_FALSE(barrier.wait_for(50ms));
+      looked.count_down();
     }
-  }
+    looked.wait();
+    copier.back.open();
+    barrier.wait();
+    EXPECT_TRUE(work.done());
+  });
 }
 
 TEST_F(Staging, ClosingFinishesThePendingCallsAndRefusesMore) {

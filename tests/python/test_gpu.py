@@ -104,13 +104,13 @@ def test_a_call_follows_the_callers_stream_and_its_result_is_there_for_any_other
 
 
 @staged(2)
-def test_a_tensor_may_be_dropped_while_its_call_is_pending(gpu):
+def test_a_tensors_memory_may_be_dropped_while_its_call_is_pending(gpu):
     result = torch.empty(2, 5000, device=gpu())
     dist.all_reduce(torch.ones(1, device=gpu()))
     with last_rank_absent("dropped"):
         part = late(torch.full((1, 5000), rank() + 1.0), gpu())
         dist.all_gather_into_tensor(result, part, async_op=True)
-        del part
+        part.data = part.new_empty(0)
         torch.zeros(5000, device=gpu()).cpu()
     dist.barrier()  # Completes it.
     assert result.cpu().unique(dim=1).tolist() == [[1], [2]]
@@ -151,6 +151,8 @@ def test_ranks_that_disagree_raise_and_go_on(gpu):
             dist.all_reduce(torch.ones(4, device=device if rank() else "cpu"))
         with pytest.raises(RuntimeError, match="rank 1 made allreduce of 5 float32"):
             dist.all_reduce(torch.ones(4 + rank(), device=device))
+        with pytest.raises(RuntimeError, match="disagree"):
+            dist.all_reduce(torch.ones(4)) if rank() else dist.barrier()
     dist.all_reduce(tensor := torch.ones(4, device=device))
     assert tensor.tolist() == [2] * 4
 

@@ -28,11 +28,28 @@ using optireduce::fake::LateStream;
 using Inputs = std::vector<std::string>;
 
 struct Member {
-  /// Queues a call, which gives `conclude` every rank's bytes once all have come.
+  /// Starts a call, which gives `conclude` every rank's bytes once all have come. Unless the member
+  /// is blocking, it reaches its stream only after some polls.
   ncclResult_t exchange(const void* input, std::size_t bytes, cudaStream_t stream,
                         const std::function<void(const Inputs&)>& conclude) {
+    if (pending) return ncclInvalidUsage;
+    pending = [=, this, polls = 0]() mutable {
+      if (!blocking && ++polls < 3) return ncclInProgress;
+      queue(input, bytes, *reinterpret_cast<LateStream*>(stream), conclude);
+      return ncclSuccess;
+    };
+    return poll();
+  }
+
+  ncclResult_t poll() {
+    const ncclResult_t state = pending ? pending() : ncclSuccess;
+    if (state == ncclSuccess) pending = nullptr;
+    return state;
+  }
+
+  void queue(const void* input, std::size_t bytes, LateStream& late,
+             const std::function<void(const Inputs&)>& conclude) {
     const std::string stem = folder + "/" + std::to_string(calls++) + "-";
-    auto& late = *reinterpret_cast<LateStream*>(stream);
     late.queue([=, file = stem + std::to_string(rank)] {
       std::ofstream(file + "~").write(reinterpret_cast<const char*>(flip(input)), bytes);
       fs::rename(file + "~", file);
@@ -48,13 +65,15 @@ struct Member {
       conclude(inputs);
       return true;
     });
-    return ncclSuccess;
   }
 
   std::string folder;
   int rank;
   int size;
+  bool blocking;
   int calls = 0;
+  std::function<ncclResult_t()> pending;
+  LateStream joining;
 };
 
 Member& member(ncclComm_t communicator) {
@@ -103,17 +122,20 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   return ::mkdtemp(id->internal) != nullptr ? ncclSuccess : ncclSystemError;
 }
 
-ncclResult_t ncclCommInitRank(ncclComm_t* communicator, int size, ncclUniqueId id, int rank) {
-  auto joining = std::make_unique<Member>(Member{id.internal, rank, size});
-  const int gpu = optireduce::fake::current_gpu();
-  LateStream stream;
-  std::set<std::string> gpus;
-  joining->exchange(flip(&gpu), sizeof(gpu), reinterpret_cast<cudaStream_t>(&stream),
-                    [&](const Inputs& all) { gpus.insert(all.begin(), all.end()); });
-  stream.synchronize();
-  if (gpu < 0 || std::ssize(gpus) < size) return ncclInvalidUsage;
-  *communicator = reinterpret_cast<ncclComm_t>(joining.release());
-  return ncclSuccess;
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* communicator, int size, ncclUniqueId id, int rank,
+                                    ncclConfig_t* config) {
+  auto* const self = new Member{id.internal, rank, size, config->blocking != 0};
+  *communicator = reinterpret_cast<ncclComm_t>(self);
+  const auto gpu = std::make_shared<int>(optireduce::fake::current_gpu());
+  const auto gpus = std::make_shared<std::set<std::string>>();
+  self->queue(flip(gpu.get()), sizeof(int), self->joining,
+              [gpus](const Inputs& all) { gpus->insert(all.begin(), all.end()); });
+  if (self->blocking) self->joining.synchronize();
+  self->pending = [=] {
+    if (!self->joining.idle()) return ncclInProgress;
+    return *gpu < 0 || std::ssize(*gpus) < size ? ncclInvalidUsage : ncclSuccess;
+  };
+  return self->poll();
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t communicator) {
@@ -121,8 +143,9 @@ ncclResult_t ncclCommAbort(ncclComm_t communicator) {
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommGetAsyncError(ncclComm_t /*communicator*/, ncclResult_t* state) {
-  return *state = ncclSuccess;
+ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state) {
+  *state = member(communicator).poll();
+  return ncclSuccess;
 }
 
 ncclResult_t ncclAllReduce(const void* input, void* output, std::size_t count, ncclDataType_t type,

@@ -118,7 +118,6 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   c10::Stream exchangeStream(c10::Stream stream) const override {
     return stream_of(stream.device(), std::exchange(current_id(stream.device()), stream.id()));
   }
-  void* getStreamNativeHandle(c10::Stream stream) const override { return &late(stream); }
   bool queryStream(const c10::Stream& stream) const override { return late(stream).idle(); }
   void synchronizeStream(const c10::Stream& stream) const override { late(stream).synchronize(); }
 

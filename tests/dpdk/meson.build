@@ -34,3 +34,5 @@ test(
   ),
   timeout: 600,
 )
+
+executable('emulated_rank', 'emulated/rank.cc', dependencies: core_dep)

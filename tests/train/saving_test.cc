@@ -100,6 +100,14 @@ TEST_F(Folder, OnlyOurUnfinishedSavesAreCleared) {
               HasSubstr("cannot save checkpoints in"));
 }
 
+TEST_F(Folder, OneRunAtATimeSavesInIt) {
+  const auto opening = [&] { return error_of([&] { CheckpointFolder(path, {}); }); };
+  std::optional<CheckpointFolder> first(path);
+  EXPECT_THAT(opening(), HasSubstr("another run is saving"));
+  first.reset();
+  EXPECT_EQ(opening(), "no error");
+}
+
 Notes notes_with(const std::string& key = "", const std::string& value = "") {
   Notes notes = make_notes(plan_of(""), GeneratedData(100, 256), {30, 2, 40});
   notes[key] = value;

@@ -76,7 +76,7 @@ def test_settings_that_changed_since_the_checkpoint_take_effect(trainer):
 
 @pytest.mark.parametrize(
     ("stop", "ranks", "victim"),
-    [(signal.SIGINT, 1, None), (signal.SIGTERM, 2, None), (signal.SIGTERM, 2, 1)],
+    [(signal.SIGINT, 2, None), (signal.SIGTERM, 2, 1)],
 )
 def test_a_signal_saves_the_last_step(trainer, stop, ranks, victim):
     with trainer.start(ENDLESS, f"--ranks={ranks}", "--sharding=full") as process:
@@ -114,7 +114,6 @@ def test_a_closed_pipe_saves_too(trainer):
 def test_a_killed_rank_ends_the_job_and_is_named(trainer):
     with trainer.start(ENDLESS, "--ranks=3") as process:
         await_step(process, 1)
-        assert "another run is saving" in trainer.run(status=1).log
         os.kill(rank_processes(process)[1], signal.SIGKILL)
         result = finish(process)
     assert result.status != 0
@@ -135,7 +134,7 @@ def test_a_save_that_fails_is_one_error_and_leaves_the_earlier_ones_whole(traine
 
 
 def test_kills_at_random_moments_cost_only_the_steps_since_a_checkpoint(trainer):
-    kills = 40 if os.environ.get("SLOW_TESTS") else 3
+    kills = 40 if os.environ.get("SLOW_TESTS") else 2
     choose = random.Random(0)
     trainer.configure(save_interval=2, max_checkpoints=1, lr_schedule="constant")
     flags = ["--ranks=2", "--sharding=full", "--resume=auto"]

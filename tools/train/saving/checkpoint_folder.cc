@@ -94,31 +94,32 @@ std::optional<fs::path> newest_complete(const fs::path& folder) {
   return std::nullopt;
 }
 
-CheckpointFolder::CheckpointFolder(fs::path path) : path_(std::move(path)) {
+CheckpointFolder::CheckpointFolder(fs::path path, std::chrono::seconds patience)
+    : path_(std::move(path)) {
   std::error_code failure;
   fs::create_directories(path_, failure);
   if (failure || access(path_.c_str(), R_OK | W_OK | X_OK) != 0) {
     throw Error("cannot save checkpoints in " + path_.string() + ": " +
                 (failure ? failure.message() : std::strerror(errno)));
   }
-  lock();
+  lock(patience);
   for (const Saved& unfinished : list_ours(path_, R"(\.partial)", is_our_unfinished_save)) {
     warn("removing " + unfinished.path.string() + ", a save that was cut short");
     fs::remove(unfinished.path);
   }
 }
 
-void CheckpointFolder::lock() {
-  // A run that was just killed holds the lock until its memory has been freed.
-  constexpr int kAttempts = 30;
-  constexpr std::chrono::milliseconds kPause{100};
+void CheckpointFolder::lock(std::chrono::seconds patience) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
   lock_ = tools::Descriptor(open(path_.c_str(), O_RDONLY | O_CLOEXEC));
-  for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    // Any other failure means a file system with no locks, which must still be usable.
-    if (flock(lock_.fd(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
-    std::this_thread::sleep_for(kPause);
+  // Any other failure means a file system with no locks, which must still be usable.
+  while (flock(lock_.fd(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    if (std::chrono::steady_clock::now() >= deadline) {
+      throw Error("another run is saving in " + path_.string() +
+                  ": choose another --checkpoint-dir");
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
-  throw Error("another run is saving in " + path_.string() + ": choose another --checkpoint-dir");
 }
 
 void CheckpointFolder::start_from(const std::optional<fs::path>& checkpoint, std::int64_t step) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -17,7 +18,9 @@ std::optional<std::filesystem::path> newest_complete(const std::filesystem::path
 class CheckpointFolder {
  public:
   /// Makes the folder, locks it against another run, and clears away saves that were cut short.
-  explicit CheckpointFolder(std::filesystem::path path);
+  /// A run that was just killed holds the lock until its memory is freed, hence the `patience`.
+  explicit CheckpointFolder(std::filesystem::path path,
+                            std::chrono::seconds patience = std::chrono::seconds(3));
 
   /// Tells where this run starts. Checkpoints that are not of its own past must be neither pruned
   /// nor taken for its newest, so they move to a subfolder before it first saves.
@@ -30,7 +33,7 @@ class CheckpointFolder {
   void prune(std::int64_t keep) const;
 
  private:
-  void lock();
+  void lock(std::chrono::seconds patience);
   void set_aside();
 
   std::filesystem::path path_;

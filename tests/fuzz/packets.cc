@@ -65,8 +65,9 @@ class Meddler {
   Meddler(sim::Cluster& cluster, Input& input, bool insider) : cluster_(cluster) {
     const int kinds = static_cast<int>(insider ? Edit::Kind::kCount : Edit::Kind::kRewrite);
     while (!input.empty() && edits_.size() < kMostEdits) {
-      edits_.push_back({static_cast<Edit::Kind>(input.take() % kinds), input.take(),
-                        input.pick({1, 1, 2, 8, 64}), input.take(), Damage(input)});
+      edits_.push_back({static_cast<Edit::Kind>(input.take() % kinds),
+                        input.pick({0, 0, 1, 2, 3, 5, 8, 13, 30, 70}), input.pick({1, 1, 2, 8, 64}),
+                        input.take(), Damage(input)});
     }
     cluster.network().filter = [this](int from, int to, Datagram& datagram) {
       return injecting_ || meddle(from, to, datagram);
@@ -151,8 +152,8 @@ class Job {
         group_(cluster_.open_group(config_)) {
     std::vector<detail::Duration> starts(cluster_.size());
     for (int count = input.pick({1, 2, 3}); count > 0; --count) {
-      add_call(input, starts);
       starts.back() += input.pick({0ms, 1ms, 5ms});
+      add_call(input, starts);
     }
   }
 

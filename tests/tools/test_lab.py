@@ -179,9 +179,13 @@ def test_no_rank_of_mpirun_outlives_the_lab(lab):
         os.close(rank)
 
 
-def test_arguments_arrive_untouched(lab):
-    arguments = ["a b", "$HOME", "; exit 1", "[x,y]", "", "--", "--ranks", "*"]
-    assert said(lab, "--ranks", "1", *python("say(sys.argv[1:])"), *arguments) == [arguments]
+@pytest.mark.parametrize("launcher", [[], ["--mpi"]], ids=["own", "mpirun"])
+def test_arguments_arrive_untouched(lab, launcher, request):
+    if launcher:
+        request.getfixturevalue("mpirun")
+    arguments = ["a b", "$HOME", "; exit 1", "[x,y]", "", "--", "--ranks", "*", "'\"\n", "--app"]
+    command = [*python("say(sys.argv[1:])"), *arguments]
+    assert said(lab, "--ranks", "1", *launcher, *command) == [arguments]
 
 
 def test_the_first_failure_stops_the_others_and_gives_the_status(lab):

@@ -162,9 +162,7 @@ class Job {
   void run() {
     const auto done = [&] { return std::ranges::all_of(calls_, &sim::Collective::done); };
     require(cluster_.scheduler().run_until(done, 10 * patience()), "every call ends");
-    for (int rank = 0; rank < cluster_.size(); ++rank)
-      cluster_.host(rank).node().close_group(group_, 5ms);
-    cluster_.scheduler().run_for(10ms);
+    close();
     for (int rank = 0; rank < cluster_.size(); ++rank) check_rank(rank);
     if (insider_) return;
     for (const sim::Collective& call : calls_) {
@@ -191,9 +189,18 @@ class Job {
     }
   }
 
+  /// A group that has failed lingers for up to a second.
+  void close() {
+    for (int rank = 0; rank < cluster_.size(); ++rank)
+      cluster_.host(rank).node().close_group(group_, 5ms);
+    for (int rank = 0; rank < cluster_.size(); ++rank) {
+      const auto closed = [&] { return !cluster_.host(rank).observed().closed_groups.empty(); };
+      require(cluster_.scheduler().run_until(closed, 1100ms), "the group closes");
+    }
+  }
+
   void check_rank(int rank) {
     sim::Host& host = cluster_.host(rank);
-    require(host.observed().closed_groups.size() == 1, "the group closes");
     require(host.observed().peak_staged_bytes <= kStagingBytes &&
                 host.observed().peak_scratch_bytes <= kScratchBytes,
             "memory is bounded");

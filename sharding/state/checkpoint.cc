@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "config/printable.h"
 #include "config/text.h"
 #include "sharding/collectives.h"
 #include "sharding/formats/checkpoint_file.h"
@@ -139,7 +140,8 @@ Extras load_checkpoint(const std::filesystem::path& file, const Group& group,
     try {
       return stage(stored, group, training, model);
     } catch (const Error& error) {
-      throw Error("cannot load " + file.string() + ": " + error.what());
+      throw Error("cannot load " + file.string() + ": " +
+                  optireduce::detail::printable(error.what()));
     }
   }();
 

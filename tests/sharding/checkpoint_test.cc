@@ -173,6 +173,17 @@ TEST_F(Checkpoint, RefusesAnotherModelOrOptimizerAndChangesNothing) {
   });
 }
 
+TEST_F(Checkpoint, ARefusalEscapesTheFilesNames) {
+  on_ranks(1, [&](const Group& group) {
+    torch::nn::Module saved;
+    torch::nn::Module empty;
+    saved.register_parameter("\x1b[2J", torch::ones({1}));
+    save_checkpoint(file, group, {saved});
+    EXPECT_THAT(error_of([&] { load_checkpoint(file, group, {empty}); }),
+                testing::AllOf(HasSubstr("[2J"), testing::Not(HasSubstr("\x1b"))));
+  });
+}
+
 TEST_F(Checkpoint, AFailedSaveLeavesTheLastOneWhole) {
   save_after_two_steps(2, sharded);
   const std::string good = contents_of(file);

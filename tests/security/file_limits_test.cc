@@ -95,8 +95,8 @@ TEST_F(FileLimits, OfYaml) {
   std::string laughs = "l0: &l0 lol\n";  // A billion, if aliases were unfolded.
   for (int level = 1; level < 10; ++level) {
     const std::string name = "l" + std::to_string(level);
-    laughs +=
-        name + ": &" + name + " [" + repeated("*l" + std::to_string(level - 1) + ",", 10) + "]\n";
+    const std::string items = repeated("*l" + std::to_string(level - 1) + ",", 10);
+    laughs.append(name).append(": &").append(name).append(" [").append(items).append("]\n");
   }
   expect(laughs, "an alias may stand only for a single value");
 }

@@ -1,6 +1,7 @@
 #include <gloo/allreduce.h>
 
 #include <algorithm>
+#include <cstdint>
 #include <cstring>
 #include <limits>
 #include <span>
@@ -64,13 +65,16 @@ CallReport reduce_custom(Communicator& group, const GlooCall& call) {
   for (const void* buffer : std::span(call.buffers).subspan(1))
     call.fold(total, buffer, call.count);
 
-  std::vector<std::byte> gathered(ranks * std::min(slice, call.count) * call.element_bytes);
+  // An element's alignment divides its size, so it suits any multiple of that.
+  std::vector<std::byte> scratch((ranks * std::min(slice, call.count) + 1) * call.element_bytes);
+  const std::size_t past = reinterpret_cast<std::uintptr_t>(scratch.data()) % call.element_bytes;
+  std::byte* const gathered = scratch.data() + (call.element_bytes - past);
   for (std::size_t first = 0; first < call.count; first += slice) {
     const std::size_t count = std::min(slice, call.count - first);
     const std::size_t bytes = count * call.element_bytes;
     std::byte* const part = total + first * call.element_bytes;
-    group.all_gather(part, gathered.data(), bytes, DataType::kUInt8).wait();
-    std::memcpy(part, gathered.data(), bytes);
+    group.all_gather(part, gathered, bytes, DataType::kUInt8).wait();
+    std::memcpy(part, gathered, bytes);
     for (std::size_t rank = 1; rank < ranks; ++rank)
       call.fold(part, &gathered[rank * bytes], count);
   }

@@ -115,6 +115,24 @@ TEST(GlooAllreduce, FoldsACustomFunctionInRankOrder) {
   });
 }
 
+TEST(GlooAllreduce, ACustomFunctionGetsItsTypesAlignment) {
+  struct alignas(4096) Page {
+    int value;
+  };
+  const ScopedEnvironment environment;
+  const gloo::ReductionFunction<Page> add(
+      gloo::CUSTOM, [](Page* sum, const Page* more, std::size_t) {
+        const volatile auto address = reinterpret_cast<std::uintptr_t>(more);
+        EXPECT_EQ(address % alignof(Page), 0);
+        sum->value += more->value;
+      });
+  run_gloo_job(2, [&](const ContextPtr& context) {
+    Page page{context->rank + 1};
+    GlooAllreduce<Page>(context, {&page}, 1, &add).run();
+    EXPECT_EQ(page.value, 3);
+  });
+}
+
 /// How many calls our protocol carried, and how many of them were bounded, in a job of three ranks.
 std::pair<int, int> calls_through_us(const std::string& algo, bool gradient) {
   const ScopedEnvironment environment{{"GLOO_ALGO", algo}};

@@ -6,8 +6,8 @@
 #include <functional>
 #include <string>
 
-#include "optireduce/error.h"
 #include "tests/core/link/scratch_folder.h"
+#include "tests/error_of.h"
 #include "tools/train/settings/plan.h"
 
 namespace optireduce::train {
@@ -22,15 +22,6 @@ using testing::Not;
 inline constexpr const char* kModelYaml =
     "model:\n  hidden_size: 32\n  num_layers: 2\n  num_heads: 4\n  vocab_size: 256\n"
     "  max_seq_len: 16\n  rope_theta: 10000.0\n";
-
-inline std::string error_of(const std::function<void()>& action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return "no error";
-}
 
 inline std::string stderr_of(const std::function<void()>& action) {
   testing::internal::CaptureStderr();

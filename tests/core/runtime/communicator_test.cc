@@ -18,7 +18,6 @@ namespace optireduce {
 namespace {
 
 using namespace std::chrono_literals;
-using detail::error_of;
 using testing::Each;
 using testing::HasSubstr;
 

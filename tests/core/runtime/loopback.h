@@ -1,11 +1,10 @@
 #pragma once
 
 #include <chrono>
-#include <functional>
 #include <string>
 
 #include "core/runtime/greeting.h"
-#include "optireduce/error.h"
+#include "tests/error_of.h"
 
 namespace optireduce::detail {
 
@@ -32,16 +31,6 @@ inline bool closed_by_peer(const TcpSocket& socket) {
   poll_until({&event, 1}, Clock::now() + kPatience);
   std::string news;
   return socket.read_until(news, 1) == TcpSocket::Read::kClosed;
-}
-
-/// The message of the Error that `action` throws, or "no error".
-inline std::string error_of(const std::function<void()>& action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return "no error";
 }
 
 }  // namespace optireduce::detail

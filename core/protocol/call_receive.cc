@@ -87,6 +87,14 @@ bool Call::take_result(int rank, const Run& run) {
 /// therefore meets one that differs, and none can finish before it has heard them all.
 void Call::note_conflict(int rank, const CallSpec& spec) {
   if (!conflict_.empty()) return;
+  // A failure stops the survivors at different calls, so it is the cause if it came first.
+  if (const Blame cause = group_.inquest->cause();
+      cause != Blame{Blame::Fate::kLeft, group_.whole_rank(own_rank())}) {
+    blame_ = cause.pack();
+    flags_ |= kFailed;
+    conflict_ = cause.describe();
+    return;
+  }
   flags_ |= kDisputed;
   conflict_ = "the ranks disagree: " + group_.name_of(origin_) + " called " +
               schedule_.spec().describe() + ", but " + group_.name_of(rank) + " called " +

@@ -285,5 +285,18 @@ TEST(BadPackets, AnotherJobsAreCountedAndChangeNothing) {
   EXPECT_EQ(counters.packets_malformed, 0);
 }
 
+TEST(BadPackets, SurvivorsThatAreOutOfStepStillNameTheDead) {
+  Job job;
+  job.cluster.kill(2);
+  job.clock().run_for(1s);
+  Collective& call = job.prepare(floats(4096));
+  job.post(call, 0, {floats(4)});
+  job.post(call, 1, {floats(8)}, 1ms);
+  job.post(call, 3, {}, 2ms);
+  job.clock().run_for(1s);
+  for (const int rank : {0, 1, 3})
+    EXPECT_EQ(call.outcome(rank).value().error, "rank 2 has exited or was killed");
+}
+
 }  // namespace
 }  // namespace optireduce::sim
